@@ -1,0 +1,12 @@
+"""Names for the array types that cross module boundaries."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vector: TypeAlias = NDArray[np.float32]
+"""A flat, contiguous model or update."""
+
+Tensors: TypeAlias = dict[str, NDArray[Any]]
+"""Named arrays of any shape and dtype."""

@@ -1,0 +1,134 @@
+"""What a scheme is: a plan, an encoder and a decoder. None of them knows about the network."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from random import Random, SystemRandom
+from typing import ClassVar
+
+import numpy as np
+
+from wzfl.arrays import Tensors, Vector
+from wzfl.errors import PayloadError, SettingsError
+from wzfl.randomness import stream_key
+
+
+class Group(IntEnum):
+    """A client's role in one attempt."""
+
+    PLAIN = 0
+    SIDE = 1
+    WYNER_ZIV = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What the server asks of one client. No two attempts of a run have the same number."""
+
+    round: int
+    attempt: int
+    client: int
+    group: Group = Group.PLAIN
+    parameters: bytes = b""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A payload that passed `Scheme.check`, with the plan that it answers."""
+
+    plan: Plan
+    payload: bytes
+    weight: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """The replies give no sound mean: plan the round again, for the same updates."""
+
+    reason: str
+
+
+@dataclass(slots=True)
+class ClientState:
+    """All that a client keeps between messages. It can be lost at any time."""
+
+    memory: Tensors = field(default_factory=dict)
+    coins: Random = field(default_factory=SystemRandom)
+
+
+@dataclass(kw_only=True)
+class Scheme(ABC):
+    """A way to estimate the weighted mean of the clients' updates from short payloads.
+
+    The fields that a subclass adds are its options. Each side builds its own instance from them.
+    The server calls `plan`, `check` and `decode`, and keeps its state on the instance. A client
+    calls `encode`, and keeps its state in a `ClientState`. The server's state moves on when
+    `decode` returns a mean; a client learns of that only from a later plan.
+    """
+
+    compresses_downlink: ClassVar[bool] = False
+
+    dim: int
+    budget_bits: int
+    seed: int = 0
+
+    @classmethod
+    def default_budget(cls, dim: int) -> int:
+        """The bits in a payload when the user names no budget."""
+        return max(4 * dim, 64)
+
+    @property
+    def privacy_loss(self) -> float:
+        """The epsilon of local differential privacy that one payload spends."""
+        return math.inf
+
+    @property
+    def clipping_norm(self) -> float:
+        """Updates are scaled down to this norm before `encode` sees them."""
+        return math.inf
+
+    def check_clients(self, count: int) -> None:  # noqa: B027
+        """Raise `SettingsError` if this many clients are too few for a round."""
+
+    def plan(self, round: int, attempt: int, clients: Sequence[int]) -> list[Plan]:
+        """One plan for each client, in the order given, which is ascending."""
+        return [Plan(round, attempt, client) for client in clients]
+
+    @abstractmethod
+    def encode(self, update: Vector, plan: Plan, state: ClientState) -> bytes:
+        """At most ceil(budget_bits / 8) bytes for a finite update, which is left unchanged."""
+
+    @abstractmethod
+    def check(self, plan: Plan, payload: bytes) -> None:
+        """Raise `PayloadError` unless `decode` can turn these bytes into finite values."""
+
+    @abstractmethod
+    def decode(self, replies: Sequence[Reply]) -> Vector | Retry:
+        """A new array with the weighted mean, from some replies to the latest plans, in order."""
+
+    def key(self, plan: Plan, purpose: str) -> np.uint64:
+        """The key of a stream that this client and the server share for this attempt."""
+        return stream_key(self.seed, plan.round, plan.attempt, plan.client, purpose)
+
+    def require_budget(self, minimum: int) -> None:
+        if self.budget_bits < minimum:
+            raise SettingsError(
+                f"a budget of {self.budget_bits} bits is too small for this scheme with "
+                f"{self.dim} weights: set --budget-bits to at least {minimum}"
+            )
+
+
+def require_length(payload: bytes, expected: int) -> None:
+    """The check of every payload whose length follows from its plan."""
+    if len(payload) != expected:
+        fault = "truncated" if len(payload) < expected else "oversized"
+        raise PayloadError(f"the payload is {fault}: {len(payload)} bytes, not {expected}")
+
+
+def shares(replies: Sequence[Reply]) -> list[float]:
+    """The replies' weights, scaled to sum to one."""
+    largest = max(reply.weight for reply in replies)  # the plain sum could overflow
+    total = math.fsum(reply.weight / largest for reply in replies)
+    return [reply.weight / largest / total for reply in replies]

@@ -1,0 +1,1 @@
+"""The coordinating side: round logic, optimizers, checkpoints and the gRPC service."""
