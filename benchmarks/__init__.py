@@ -1,0 +1,1 @@
+"""Measurements of wzfl and its peers. Run each as `python -m benchmarks.NAME`."""
