@@ -1,12 +1,13 @@
 """What a scheme is: a plan, an encoder and a decoder. None of them knows about the network."""
 
 import math
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from random import Random, SystemRandom
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -125,6 +126,15 @@ def require_length(payload: bytes, expected: int) -> None:
     if len(payload) != expected:
         fault = "truncated" if len(payload) < expected else "oversized"
         raise PayloadError(f"the payload is {fault}: {len(payload)} bytes, not {expected}")
+
+
+def read_parameter(plan: Plan, layout: struct.Struct) -> Any:
+    """The value of a plan whose parameters are one number."""
+    if len(plan.parameters) != layout.size:
+        raise PayloadError(
+            f"the plan has {len(plan.parameters)} bytes of parameters, not {layout.size}"
+        )
+    return layout.unpack(plan.parameters)[0]
 
 
 def shares(replies: Sequence[Reply]) -> list[float]:

@@ -7,7 +7,6 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,17 @@ from wzfl.quantizers.modulo import Modulo
 from wzfl.quantizers.packing import packed_size
 from wzfl.quantizers.rmq import Rmq
 from wzfl.randomness import EVERYONE, permutation, stream_key
-from wzfl.schemes.base import ClientState, Group, Plan, Reply, Retry, Scheme, require_length, shares
+from wzfl.schemes.base import (
+    ClientState,
+    Group,
+    Plan,
+    Reply,
+    Retry,
+    Scheme,
+    read_parameter,
+    require_length,
+    shares,
+)
 from wzfl.schemes.options import require_norm
 from wzfl.schemes.wrap_alarm import WrapAlarm, largest_spread
 
@@ -164,21 +173,13 @@ class WzSgd(Scheme):
         return slice(block * self.dim // self._blocks, (block + 1) * self.dim // self._blocks)
 
     def _block(self, plan: Plan) -> int:
-        block: int = _parameter(plan, _BLOCK)
+        block: int = read_parameter(plan, _BLOCK)
         if block >= self._blocks:
             raise PayloadError(f"the plan names block {block}, but there are {self._blocks}")
         return block
 
     def _rmq(self, plan: Plan) -> Rmq:
-        step: float = _parameter(plan, _STEP)
+        step: float = read_parameter(plan, _STEP)
         if not 0 < step < math.inf:
             raise PayloadError(f"the plan's lattice step must be positive and finite, not {step}")
         return Rmq(Modulo(step, self._width), self._count)
-
-
-def _parameter(plan: Plan, layout: struct.Struct) -> Any:
-    if len(plan.parameters) != layout.size:
-        raise PayloadError(
-            f"the plan has {len(plan.parameters)} bytes of parameters, not {layout.size}"
-        )
-    return layout.unpack(plan.parameters)[0]
