@@ -69,7 +69,10 @@ class MeanEstimator:
     def step(self, updates: ArrayLike, weights: Sequence[float] | None = None) -> Estimate:
         """Run one round on updates of shape [clients, dim]."""
         count = len(self._states)
-        rows = np.ascontiguousarray(updates, np.float32)
+        try:
+            rows = np.ascontiguousarray(updates, np.float32)
+        except (TypeError, ValueError) as error:
+            raise PayloadError(f"the updates must be equal rows of numbers: {error}") from None
         weights = [1.0] * count if weights is None else weights
         if rows.shape != (count, self._decoder.dim) or len(weights) != count:
             raise PayloadError(
