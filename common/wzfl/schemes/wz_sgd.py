@@ -38,6 +38,7 @@ _MODULO_WIDTH = 3
 _WIDEST = 16
 _PERIOD = 32 / 3  # standard deviations: the paper's lattice for a window of 4 and a modulus of 8
 _LARGEST_RATIO = 1e5  # of B to sigma; past it, float32 rounding fills the window
+_MARGIN = 1.5  # of a suggested sigma over the measured one
 _TOLERATED_GROWTH = 1.5  # of the residuals' variance, when side clients drop out
 
 
@@ -137,7 +138,7 @@ class WzSgd(Scheme):
             gain = ((len(replies) - 1) * share + 1 / len(replies)) / len(coded)
             term, residuals = rmq.decode(reply.payload, side, partial(self.key, reply.plan), gain)
             if self._alarm.rings(reply.plan.client, residuals, variance + rmq.modulo.variance):
-                raise self._deviation_too_small(largest_spread(residuals, rmq.modulo.period))
+                raise self._deviation_too_small(by_block, [reply for reply, _ in coded], side)
             correction += term
         return np.add(side, correction, out=correction)
 
@@ -147,9 +148,12 @@ class WzSgd(Scheme):
             part = side[self._span(block)]
             total = np.zeros(part.size)
             for reply in senders:
-                total += self._cuq.decode(reply.payload, part.size, self.key(reply.plan, "dither"))
+                total += self._side_values(reply, part.size)
             np.divide(total, len(senders), out=part)
         return side
+
+    def _side_values(self, reply: Reply, count: int) -> Vector:
+        return self._cuq.decode(reply.payload, count, self.key(reply.plan, "dither"))
 
     def _variance(self, senders: Sequence[int]) -> float:
         """A bound on a rotated residual's variance, given how many clients send each block.
@@ -161,13 +165,36 @@ class WzSgd(Scheme):
         distance = self.deviation_bound * (1 + math.sqrt(min(len(senders), 1 + 3 * scarcity)))
         return distance**2 / self.dim + self._cuq.variance * scarcity
 
-    def _deviation_too_small(self, spread: float) -> SettingsError:
+    def _deviation_too_small(
+        self, by_block: Sequence[Sequence[Reply]], coded: Sequence[Reply], side: Vector
+    ) -> SettingsError:
+        """The error, with a bound that covers the furthest update of either group."""
+        rmq, furthest = self._rmq(coded[0].plan), 0.0
+        for reply in coded:
+            _, residuals = rmq.decode(reply.payload, side, partial(self.key, reply.plan))
+            spread = largest_spread(residuals, rmq.modulo.period)
+            furthest = max(furthest, spread * math.sqrt(self.dim))
+        if min(map(len, by_block)) == 1:
+            # A lone sender shows only through the others' residuals, and only in its own block.
+            furthest *= math.sqrt(self._blocks)
+        scatter = self._side_scatter(by_block, side)
         # No clipped update is further than 2B from a mean of such updates.
-        enough = min(1.5 * spread * math.sqrt(self.dim), 2 * self.norm_bound)
+        enough = min(_MARGIN * max(furthest, scatter), 2 * self.norm_bound)
+        seen = f" (some by about {scatter:.2g})" if scatter > self.deviation_bound else ""
         return SettingsError(
-            f"the updates differ by more than deviation_bound {self.deviation_bound:g}, so their "
-            f"mean would be wrong: set --deviation-bound to {enough:.3g}"
+            f"updates stray by more than deviation_bound {self.deviation_bound:g}{seen}, so their "
+            f"mean would be wrong: set --deviation-bound to {float(f'{enough:.3g}'):g}"
         )
+
+    def _side_scatter(self, by_block: Sequence[Sequence[Reply]], side: Vector) -> float:
+        """How far the furthest side client is from the others, judging by the block it sent."""
+        energy = 0.0
+        for block, senders in enumerate(by_block):
+            part, count = side[self._span(block)].astype(np.float64), len(senders)
+            for reply in senders if count > 1 else ():
+                gap = (self._side_values(reply, part.size) - part) * count / (count - 1)
+                energy = max(energy, float(np.mean(gap**2)) - self._cuq.variance)
+        return math.sqrt(energy * self.dim)
 
     def _span(self, block: int) -> slice:
         return slice(block * self.dim // self._blocks, (block + 1) * self.dim // self._blocks)
