@@ -4,6 +4,8 @@
 class WzflError(Exception):
     """Base of the errors that the command prints without a traceback."""
 
+    exit_code = 1
+
 
 class SettingsError(WzflError, ValueError):
     """The run cannot work with these settings."""
@@ -11,3 +13,15 @@ class SettingsError(WzflError, ValueError):
 
 class PayloadError(WzflError, ValueError):
     """An update, or bytes from a peer, cannot be used."""
+
+
+class StorageError(WzflError):
+    """A file cannot be read or written, or writing it would destroy something."""
+
+
+class LinkError(WzflError):
+    """The server refused this client, stopped the run or cannot be reached."""
+
+
+class PrivacyError(WzflError):
+    """Going on would leak more than the client allows."""

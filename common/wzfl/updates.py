@@ -1,6 +1,7 @@
 """What happens to every update before a scheme encodes it."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,14 +12,21 @@ LARGEST_VALUE = 1e30
 """Leaves float32 the headroom that rotations and unbiased scaling need."""
 
 
-def require_finite(update: Vector) -> None:
-    if not (update.min() >= -LARGEST_VALUE and update.max() <= LARGEST_VALUE):
-        raise PayloadError(f"the update holds NaN, infinity or a value beyond {LARGEST_VALUE:g}")
+def require_finite(vector: Vector, what: str = "update") -> None:
+    if not (vector.min() >= -LARGEST_VALUE and vector.max() <= LARGEST_VALUE):
+        raise PayloadError(f"the {what} holds NaN, infinity or a value beyond {LARGEST_VALUE:g}")
 
 
 def require_weight(weight: float) -> None:
     if not 0 < weight < math.inf:
         raise PayloadError(f"the weight must be positive and finite, not {weight}")
+
+
+def shares(weights: Sequence[float]) -> list[float]:
+    """The weights, scaled to sum to one."""
+    largest = max(weights)  # the plain sum could overflow
+    total = math.fsum(weight / largest for weight in weights)
+    return [weight / largest / total for weight in weights]
 
 
 def clip(update: Vector, bound: float) -> tuple[Vector, bool]:

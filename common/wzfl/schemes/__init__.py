@@ -46,12 +46,16 @@ def create_scheme(
         raise SettingsError("the model needs at least one trainable weight")
     if not 0 <= seed < 2**64:
         raise SettingsError(f"the seed must be from 0 to 2**64 - 1, not {seed}")
+    budget_bits = choose_budget(name, dim, bits, budget_bits)
+    return scheme_class(name)(dim=dim, budget_bits=budget_bits, seed=seed, **options)
+
+
+def choose_budget(name: str, dim: int, bits: float | None, budget_bits: int | None) -> int:
     if bits is not None and budget_bits is not None:
         raise SettingsError("give --bits or --budget-bits, not both")
-    kind = scheme_class(name)
-    if budget_bits is None:
-        budget_bits = kind.default_budget(dim) if bits is None else budget_for(bits, dim)
-    return kind(dim=dim, budget_bits=budget_bits, seed=seed, **options)
+    if bits is not None:
+        return budget_for(bits, dim)
+    return scheme_class(name).default_budget(dim) if budget_bits is None else budget_bits
 
 
 def budget_for(bits: float, dim: int) -> int:

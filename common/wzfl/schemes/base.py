@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from wzfl import updates
 from wzfl.arrays import Tensors, Vector
 from wzfl.errors import PayloadError, SettingsError
 from wzfl.randomness import stream_key
@@ -139,6 +140,4 @@ def read_parameter(plan: Plan, layout: struct.Struct) -> Any:
 
 def shares(replies: Sequence[Reply]) -> list[float]:
     """The replies' weights, scaled to sum to one."""
-    largest = max(reply.weight for reply in replies)  # the plain sum could overflow
-    total = math.fsum(reply.weight / largest for reply in replies)
-    return [reply.weight / largest / total for reply in replies]
+    return updates.shares([reply.weight for reply in replies])

@@ -1,0 +1,188 @@
+"""The settings of a run. Flags win over RUN.toml, which wins over WZFL_* variables."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+
+from wzfl import limits, link
+from wzfl.errors import SettingsError
+from wzfl.schemes import check_options
+
+SCHEME_OPTIONS = ("norm_bound", "deviation_bound", "epsilon", "client_memory", "memory_cap_mib")
+
+ADJUSTABLE = "adjustable"
+"""Marks a setting that may change when a run is resumed."""
+
+
+class RunSettings(BaseSettings):
+    """Each field is a flag, a key of RUN.toml and a variable; its docstring is the flag's help."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="WZFL_",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+    )
+
+    clients: Annotated[int, ADJUSTABLE, Field(ge=1, le=limits.CLIENTS)]
+    """How many clients the run waits for before its first round."""
+    rounds: Annotated[PositiveInt, ADJUSTABLE] = 100
+    """Rounds in all. A larger number extends a finished run."""
+    out: Annotated[Path, ADJUSTABLE] = Path("wzfl-run")
+    """The run folder. An unfinished run in it is resumed."""
+    seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
+    """The seed of all shared randomness."""
+    initial_model: Annotated[Path | None, ADJUSTABLE] = None
+    """A safetensors file to start from. Default: the model of the client whose name sorts first."""
+
+    scheme: str = "auto"
+    """auto, wz-sgd, ratq, none, ldp, rcd or an installed plug-in."""
+    bits: PositiveFloat | None = None
+    """The uplink budget in bits a coordinate."""
+    budget_bits: PositiveInt | None = None
+    """The uplink budget in bits a message."""
+    downlink_bits: Annotated[float | None, Field(gt=0, le=32)] = None
+    """Bits a coordinate in the broadcast; 32 is float32. Default: 2 for auto, else 32."""
+    norm_bound: PositiveFloat | None = None
+    """B, for wz-sgd, ratq and ldp: longer updates are clipped to this norm."""
+    deviation_bound: PositiveFloat | None = None
+    """Sigma, for wz-sgd: the largest distance of an update from the mean."""
+    epsilon: PositiveFloat | None = None
+    """For ldp: the privacy loss of one message."""
+    client_memory: bool | None = None
+    """For auto: whether clients keep a reference between rounds. Default: they do."""
+    memory_cap_mib: Annotated[float | None, ADJUSTABLE, Field(ge=0)] = None
+    """For auto: the most memory that the server spends on remembering clients."""
+    scheme_options: dict[str, Any] = Field(default_factory=dict)
+    """Further options of the scheme."""
+
+    optimizer: Literal["sgd", "momentum", "adam"] = "sgd"
+    """How the server applies the mean update."""
+    lr: PositiveFloat | None = None
+    """The server's learning rate. Default: 1 for sgd, 0.1 for momentum, 0.01 for adam."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """The decay of the first moment, for momentum and adam."""
+    schedule: Literal["constant", "cosine", "inverse", "inverse-sqrt", "lemma"] = "constant"
+    """How the learning rate changes. lemma is the step size of the paper's Lemma II.2."""
+    error_bound: PositiveFloat | None = None
+    """Alpha, for the lemma schedule: the root mean squared error of the estimated gradient."""
+    smoothness: Annotated[float, Field(ge=0)] = 0.0
+    """L, for the lemma schedule: the Lipschitz constant of the gradient."""
+    ball_radius: PositiveFloat | None = None
+    """Project the model onto the ball of this radius around zero."""
+    box_radius: PositiveFloat | None = None
+    """Project each weight onto the interval of this radius around zero."""
+    average: bool = False
+    """End with the mean of all iterates instead of the last."""
+
+    sample: PositiveInt | None = None
+    """How many clients to draw each round. Default: all."""
+    min_clients: Annotated[PositiveInt | None, ADJUSTABLE] = None
+    """The fewest replies that close a round. Default: a majority."""
+    deadline: Annotated[PositiveFloat | None, ADJUSTABLE] = None
+    """Seconds that a client has to reply. Default: follows each client's recent times."""
+    evaluate_every: Annotated[PositiveInt | None, ADJUSTABLE] = None
+    """Rounds between evaluations on the clients' held-out data. Default: only at the end."""
+    best_by: Annotated[str | None, Field(pattern="^(min|max):.")] = None
+    """What makes a model the best, such as max:f1. Default: min:loss, else max:accuracy."""
+
+    listen: Annotated[str, ADJUSTABLE] = link.DEFAULT_ADDRESS
+    """HOST:PORT to serve on."""
+    insecure: Annotated[bool, ADJUSTABLE] = False
+    """Allow plaintext on an address other than loopback."""
+    link_timeout: Annotated[float, ADJUSTABLE, Field(ge=1, le=86_400)] = link.DEFAULT_TIMEOUT
+    """Seconds of silence after which a client's link counts as lost."""
+
+    settings: Annotated[dict[str, Any], ADJUSTABLE] = Field(default_factory=dict)
+    """Your own values, which clients see as step.settings."""
+
+    @classmethod
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any]:
+        return (sources["init_settings"],)  # only `load_settings` reads the environment
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        check_options(self.scheme, self.options)
+        if self.bits and self.budget_bits:
+            raise ValueError("give --bits or --budget-bits, not both")
+        if self.ball_radius and self.box_radius:
+            raise ValueError("give --ball-radius or --box-radius, not both")
+        if self.has_domain and self.downlink_bits not in (None, 32):
+            raise ValueError("a compressed step could leave the domain: drop --downlink-bits")
+        if self.schedule == "lemma" and not (self.has_domain and self.error_bound and not self.lr):
+            raise ValueError(
+                "--schedule lemma needs --error-bound and --ball-radius or --box-radius, not --lr"
+            )
+        if self.clients_per_round > self.clients:
+            raise ValueError(f"--sample must be at most --clients, which is {self.clients}")
+        if self.quorum > self.clients_per_round:
+            raise ValueError(f"--min-clients must be at most {self.clients_per_round}")
+        return self
+
+    @property
+    def has_domain(self) -> bool:
+        return bool(self.ball_radius or self.box_radius)
+
+    @property
+    def clients_per_round(self) -> int:
+        return self.sample or self.clients
+
+    @property
+    def quorum(self) -> int:
+        return self.min_clients or self.clients_per_round // 2 + 1
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Everything that the scheme takes beside its budget and seed."""
+        return self.scheme_options | self.model_dump(include={*SCHEME_OPTIONS}, exclude_none=True)
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that a resumed run must share with its checkpoint."""
+        fields = type(self).model_fields
+        fixed = {name for name, field in fields.items() if ADJUSTABLE not in field.metadata}
+        return self.model_dump(mode="json", include=fixed)
+
+
+def make_settings(**values: Any) -> RunSettings:
+    """Validate settings, with one line that names the first fault."""
+    for name in sorted(values.keys() - RunSettings.model_fields.keys()):
+        close = difflib.get_close_matches(name, RunSettings.model_fields, n=1, cutoff=0.75)
+        fix = f"did you mean {close[0]}?" if close else "your own values go under [settings]"
+        raise SettingsError(f"unknown setting {name!r}: {fix}")
+    try:
+        return RunSettings(**values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        if not fault["loc"]:
+            raise SettingsError(str(fault["ctx"]["error"])) from None
+        name = flag(str(fault["loc"][0]))
+        if fault["type"] == "missing":
+            raise SettingsError(f"{name} is required") from None
+        raise SettingsError(f"{name} cannot be {fault['input']!r}: {fault['msg']}") from None
+
+
+def load_settings(file: Path | None, flags: Mapping[str, Any]) -> RunSettings:
+    """Merge the three sources. A flag that is None was not given."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    return make_settings(**EnvSettingsSource(RunSettings)() | _read_file(file) | given)
+
+
+def flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def _read_file(file: Path | None) -> dict[str, Any]:
+    if file is None:
+        return {}
+    try:
+        values = tomllib.loads(file.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"cannot read the settings in {file}: {error}") from None
+    return {key.replace("-", "_"): value for key, value in values.items()}

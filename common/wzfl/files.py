@@ -1,0 +1,28 @@
+"""Writing files so that a crash or a full disk leaves the old contents whole."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft to write, which takes the place of `path` once it is on the disk."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        yield draft
+        _sync(draft, os.O_RDWR)
+        draft.replace(path)
+        if os.name == "posix":
+            _sync(path.parent, os.O_RDONLY)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _sync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,34 @@
+"""Bounds on what a peer may declare. Each is checked before memory is set aside for it."""
+
+from collections.abc import Mapping
+
+from wzfl.errors import PayloadError
+
+CLIENTS = 100_000
+TENSORS = 16_384
+TENSOR_RANK = 16
+TRAINED_WEIGHTS = 2**31 - 1
+MODEL_BYTES = 2**36
+METRICS = 256
+NAME_LENGTH = 64
+TENSOR_NAME_LENGTH = 512
+QUOTED_LENGTH = 500
+
+
+def require_name(name: str, kind: str, longest: int = NAME_LENGTH) -> None:
+    if not (0 < len(name) <= longest and name.isprintable()):
+        raise PayloadError(
+            f"the {kind} name {name[:NAME_LENGTH]!r} must be 1 to {longest} printable characters"
+        )
+
+
+def require_metrics(metrics: Mapping[str, float]) -> None:
+    if len(metrics) > METRICS:
+        raise PayloadError(f"{len(metrics)} metrics are more than the limit of {METRICS}")
+    for name in metrics:
+        require_name(name, "metric")
+
+
+def quoted(text: str) -> str:
+    """A peer's words, fit for one line of a log."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text[:QUOTED_LENGTH])
