@@ -1,0 +1,160 @@
+"""Who is connected: admits clients, and turns what they do into one queue of events."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+
+from grpc import StatusCode
+
+from wzfl import limits
+from wzfl.config import RunSettings
+from wzfl.errors import PayloadError, SettingsError, WzflError
+from wzfl.layout import Layout
+from wzfl.pb import federation_pb2 as pb
+from wzfl.terms import Terms
+from wzfl.wire import PROTOCOL_VERSION, Message
+from wzfl_server.broadcast import Holding
+from wzfl_server.coordinator import offer_terms
+from wzfl_server.first_model import FirstModel
+from wzfl_server.session import Request, Session
+
+log = logging.getLogger(__name__)
+
+# A client that was restarted can be quicker than the news that its old stream has closed.
+_NAMESAKE_GRACE_SECONDS = 2
+
+
+@dataclass(slots=True)
+class Joined:
+    session: Session
+
+
+@dataclass(slots=True)
+class Left:
+    session: Session
+
+
+@dataclass(slots=True)
+class Answered:
+    session: Session
+    request: Request
+    message: Message[pb.ClientFrame]
+
+
+@dataclass(slots=True)
+class Tick:
+    time: float
+
+
+Event = Joined | Left | Answered | Tick
+
+
+class Lobby:
+    def __init__(self, settings: RunSettings, first_model: FirstModel) -> None:
+        self._settings, self._first_model = settings, first_model
+        self._agreed: tuple[Layout, Terms] | None = None
+        self._settled = False
+        self._admitted: dict[str, Session] = {}
+        self.ready: dict[str, Session] = {}
+        """The clients that have accepted the terms, by name."""
+        self.events: asyncio.Queue[Event] = asyncio.Queue()
+        self.halt: WzflError | None = None
+        """Set when the run has to end early."""
+
+    @property
+    def agreed(self) -> tuple[Layout, Terms]:
+        assert self._agreed, "there are no terms before the first client joins"
+        return self._agreed
+
+    def settle(self, layout: Layout) -> Terms:
+        """Fix the layout. Until now it has been that of the clients who were here first."""
+        self._agreed = self._agreed or (layout, offer_terms(self._settings, layout.dim))
+        self._settled = True
+        return self._agreed[1]
+
+    def idle(self) -> list[str]:
+        return [name for name, session in self.ready.items() if session.idle]
+
+    async def handle(self, session: Session, message: Message[pb.ClientFrame]) -> None:
+        """Take a client's message, or raise the `WzflError` that ends its session."""
+        request = session.settle(message)
+        if request.answer_kind == "hello":
+            await self._admit(session, message.header.hello)
+        elif request.answer_kind == "ready":
+            session.holding = Holding(message.header.ready.model_checksum)
+            session.can_evaluate = message.header.ready.can_evaluate
+            self.ready[session.name] = session
+            log.info("%s joined: %s", session.name, self._attendance())
+            self.events.put_nowait(Joined(session))
+        else:
+            self.events.put_nowait(Answered(session, request, message))
+
+    def leave(self, session: Session) -> None:
+        if self._admitted.get(session.name) is not session:
+            return
+        del self._admitted[session.name]
+        if not (self._admitted or self._settled):
+            self._agreed = None
+        was_ready = self.ready.pop(session.name, None)
+        if was_ready:
+            self.events.put_nowait(Left(session))
+        if not was_ready and not self.halt:
+            log.warning("%s left without accepting the run's terms", session.name)
+        elif not (self.halt or (session.request and session.request.answer_kind == "close")):
+            log.warning("%s left: %s", session.name, self._attendance())
+
+    def dismiss(self, session: Session, code: StatusCode, reason: str) -> None:
+        session.end(code, reason)
+        self.leave(session)
+
+    def dismiss_all(self, code: StatusCode, reason: str) -> None:
+        for session in list(self._admitted.values()):
+            self.dismiss(session, code, reason)
+
+    async def _admit(self, session: Session, hello: pb.Hello) -> None:
+        if hello.protocol_version != PROTOCOL_VERSION:
+            raise PayloadError(
+                f"the client speaks protocol version {hello.protocol_version} and the server "
+                f"version {PROTOCOL_VERSION}: install the same wzfl on both"
+            )
+        limits.require_name(hello.name, "client")
+        session.name, session.instance = hello.name, hello.instance
+        layout = Layout.from_proto(hello.layout)
+        await self._claim_name(session)
+        terms = self._terms_for(layout)
+        self._admitted[session.name] = session
+        session.send(Message(pb.ServerFrame(welcome=terms.welcome)), Request("ready"))
+
+    async def _claim_name(self, session: Session) -> None:
+        if holder := self._admitted.get(session.name):
+            if holder.instance == session.instance:
+                self.dismiss(holder, StatusCode.UNAVAILABLE, "replaced by a newer connection")
+            else:
+                await asyncio.wait([holder.ended], timeout=_NAMESAKE_GRACE_SECONDS)
+                if holder.ended.done():
+                    self.leave(holder)
+        if session.name in self._admitted:
+            raise PayloadError(
+                f"a client named {session.name} is already connected: give each its own name, or "
+                f"wait {self._settings.link_timeout:g} s if that one has just lost its link"
+            )
+        if len(self._admitted) >= self._settings.clients:
+            raise PayloadError(
+                f"all {self._settings.clients} clients of the run are connected: "
+                "restart the server with a larger --clients to add one"
+            )
+
+    def _terms_for(self, layout: Layout) -> Terms:
+        if self._agreed is None:
+            self._first_model.check(layout)
+            try:
+                self._agreed = layout, offer_terms(self._settings, layout.dim)
+            except SettingsError as error:
+                self.halt = error
+                raise
+        elif difference := self._agreed[0].difference(layout):
+            raise PayloadError(f"{difference}: every client must bring the same model")
+        return self._agreed[1]
+
+    def _attendance(self) -> str:
+        return f"{len(self.ready)} of {self._settings.clients} connected"

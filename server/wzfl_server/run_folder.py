@@ -1,0 +1,185 @@
+"""The run folder: what a run writes, and the refusal to write over another run."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+from pydantic_core import to_json
+
+from wzfl.arrays import Tensors
+from wzfl.config import RunSettings, flag
+from wzfl.errors import StorageError
+from wzfl.files import replacing
+from wzfl_server.checkpoint import Checkpoint, Progress, read_checkpoint, write_checkpoint
+from wzfl_server.coordinator import Coordinator
+from wzfl_server.records import Evaluation, RoundRecord, Traffic
+from wzfl_server.state import TrainingState
+from wzfl_server.stored import FORMAT_VERSION, cannot_write, read_tensors, write_tensors
+
+MODEL = "model.safetensors"
+BEST = "best.safetensors"
+METRICS = "metrics.jsonl"
+SUMMARY = "summary.json"
+CHECKPOINT = "checkpoint.safetensors"
+FROZEN = "frozen.safetensors"
+
+
+class RunFolder:
+    """Owns `settings.out` while it is open. `resumed` is the state of an earlier start, if any."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self._settings, self.path = settings, settings.out
+        self.resumed: TrainingState | None = None
+        self.notes: dict[str, str] = {}
+        """Goes into the metadata of every model file."""
+        self._frozen: Tensors = {}
+        self._progress = Progress()
+        self._best: dict[str, Any] | None = None
+        self._open = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            with self._writing(".lock") as path:
+                self.path.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(FileLock(path, timeout=0))
+                except Timeout:
+                    raise StorageError(
+                        f"another server is running in {self.path}: stop it or choose another --out"
+                    ) from None
+            self._inspect()
+            self._open = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    def begin(self, state: TrainingState, frozen: Tensors) -> None:
+        """Make this start durable before any attempt number of it is used."""
+        if frozen:
+            self._frozen = frozen
+            write_tensors(self.path / FROZEN, frozen, {})
+        self._write_checkpoint(state)
+        with self._writing(METRICS) as path:
+            self._lines = self._open.enter_context(path.open("ab", buffering=0))
+            # Rounds past the checkpoint are about to be run again.
+            self._lines.truncate(min(self._progress.metrics_bytes, path.stat().st_size))
+            self._progress.metrics_bytes = path.stat().st_size
+
+    def record(self, record: RoundRecord) -> None:
+        line = to_json(record.to_line(), inf_nan_mode="null") + b"\n"
+        with self._writing(METRICS):
+            if self._lines.write(line) != len(line):
+                raise OSError("the disk is full")
+        progress = self._progress
+        progress.metrics_bytes += len(line)
+        progress.metrics = record.metrics
+        if record.evaluation:
+            progress.evaluation = {"round": record.round, **vars(record.evaluation)}
+        counts = {"rounds": 1, "attempts": record.attempts, "clipped": record.clipped}
+        self._add(counts | vars(record.traffic) | {"seconds": record.seconds})
+
+    def record_outside_rounds(self, traffic: Traffic) -> None:
+        """Count the bytes of joining, of the first model's upload and of the final broadcast."""
+        up, down = traffic.uplink_bytes, traffic.downlink_bytes
+        self._add({"other_uplink_bytes": up, "other_downlink_bytes": down})
+
+    def checkpoint(self, state: TrainingState) -> None:
+        with self._writing(METRICS):
+            os.fsync(self._lines.fileno())
+        self._write_checkpoint(state)
+
+    def save_model(self, coordinator: Coordinator) -> None:
+        self._write_model(MODEL, coordinator, {})
+
+    def keep_if_best(self, coordinator: Coordinator, evaluation: Evaluation) -> None:
+        rules = [self._settings.best_by] if self._settings.best_by else ["min:loss", "max:accuracy"]
+        for direction, _, metric in (rule.partition(":") for rule in rules):
+            if (value := evaluation.overall.get(metric)) is None:
+                continue
+            sign = 1 if direction == "max" else -1
+            if self._best is None or sign * value > sign * self._best["value"]:
+                self._best = {"round": coordinator.state.round, "metric": metric, "value": value}
+                self._write_model(BEST, coordinator, {"best": json.dumps(self._best)})
+            return
+
+    def summarize(self) -> dict[str, Any]:
+        """Write summary.json, which marks the run as finished."""
+        evaluation = self._progress.evaluation
+        summary = {
+            "format": FORMAT_VERSION,
+            "settings": self._settings.model_dump(mode="json"),
+            "totals": self._progress.totals,
+            "metrics": self._progress.metrics | (evaluation["overall"] if evaluation else {}),
+            "training": self._progress.metrics,
+            "evaluation": evaluation,
+            "best": self._best,
+        }
+        with self._writing(SUMMARY) as path, replacing(path) as draft:
+            draft.write_bytes(to_json(summary, indent=2, inf_nan_mode="null") + b"\n")
+        return summary
+
+    def _inspect(self) -> None:
+        if not (self.path / CHECKPOINT).exists():
+            for name in (MODEL, BEST, METRICS, SUMMARY):
+                if (self.path / name).exists():
+                    raise StorageError(
+                        f"{self.path} holds {name} but no checkpoint: choose another --out"
+                    )
+            return
+        state, settings, progress = read_checkpoint(self.path / CHECKPOINT)
+        for name, value in self._settings.identity().items():
+            if (earlier := settings.get(name, value)) == value:
+                continue
+            if state.round == 0:
+                return  # a false start holds nothing worth keeping
+            raise StorageError(
+                f"{self.path} holds a run with {flag(name)} {earlier}, not {value}: "
+                "give the same settings to resume it, or choose another --out"
+            )
+        if state.round >= self._settings.rounds + (not self._summarizes(state.round)):
+            raise StorageError(
+                f"{self.path} holds a run that has finished {state.round} rounds: "
+                "raise --rounds to extend it, or choose another --out"
+            )
+        state.restarts += 1
+        self.resumed, self._progress = state, progress
+        if state.layout.frozen:
+            self._frozen = read_tensors(self.path / FROZEN)[0]
+        if (self.path / BEST).exists():
+            self._best = json.loads(read_tensors(self.path / BEST)[1].get("best", "null"))
+
+    def _summarizes(self, rounds: int) -> bool:
+        try:
+            return bool(
+                json.loads((self.path / SUMMARY).read_bytes())["totals"]["rounds"] == rounds
+            )
+        except (OSError, ValueError, LookupError):
+            return False
+
+    def _add(self, amounts: dict[str, Any]) -> None:
+        totals = self._progress.totals
+        totals |= {name: totals.get(name, 0) + amount for name, amount in amounts.items()}
+
+    def _write_checkpoint(self, state: TrainingState) -> None:
+        settings = self._settings.model_dump(mode="json")
+        write_checkpoint(self.path / CHECKPOINT, Checkpoint(state, settings, self._progress))
+
+    def _write_model(self, name: str, coordinator: Coordinator, notes: dict[str, str]) -> None:
+        tensors = coordinator.tensors() | self._frozen
+        for spec in coordinator.state.layout.specs:
+            tensors |= dict.fromkeys(spec.aliases, tensors[spec.name])
+        # Hugging Face loaders refuse a file whose metadata names no framework.
+        about = {"format": "pt", "round": str(coordinator.state.round)}
+        write_tensors(self.path / name, tensors, about | self.notes | notes)
+
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.path / name
+        except OSError as error:
+            raise cannot_write(self.path / name, error) from None

@@ -1,0 +1,105 @@
+"""The gRPC service: moves frames between each stream and its session."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from typing import TypeAlias
+
+import grpc
+from grpc import StatusCode
+
+from wzfl.config import RunSettings
+from wzfl.errors import SettingsError, WzflError
+from wzfl.link import Address, keepalive_options
+from wzfl.pb import federation_pb2 as pb
+from wzfl.wire import SERVICE, Assembler
+from wzfl_server.lobby import Lobby
+from wzfl_server.records import Traffic
+from wzfl_server.session import Session
+
+log = logging.getLogger(__name__)
+
+_SPARE_STREAMS = 256
+"""Room beside the run's clients, for those who are being refused or replaced."""
+
+_Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+
+
+def listen(settings: RunSettings, service: "FederationService") -> tuple[grpc.aio.Server, Address]:
+    """A server that is bound but not started, and its address, with any port 0 filled in."""
+    address = Address.parse(settings.listen)
+    server = grpc.aio.server(
+        handlers=[service.handler()],
+        maximum_concurrent_rpcs=2 * settings.clients + _SPARE_STREAMS,
+        options=[
+            *keepalive_options(settings.link_timeout),
+            ("grpc.http2.min_ping_interval_without_data_ms", 100),
+            ("grpc.so_reuseport", 0),  # or a second server would silently share the port
+        ],
+    )
+    try:
+        return server, address._replace(port=server.add_insecure_port(str(address)))
+    except RuntimeError:
+        raise SettingsError(
+            f"cannot listen on {address}: the port is in use or the host is not this machine; "
+            "choose another with --listen"
+        ) from None
+
+
+class FederationService:
+    def __init__(self, lobby: Lobby, traffic: Traffic, greeting_seconds: float) -> None:
+        self._lobby, self._traffic, self._greeting_seconds = lobby, traffic, greeting_seconds
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        # Frames pass through gRPC as bytes, so that what is counted is what was sent.
+        join: grpc.RpcMethodHandler[bytes, bytes] = grpc.stream_stream_rpc_method_handler(
+            self._join
+        )
+        return grpc.method_handlers_generic_handler(SERVICE, {"Join": join})
+
+    async def _join(self, _: AsyncIterator[bytes], context: _Context) -> None:
+        session = Session()
+        tasks = [asyncio.create_task(pump(session, context)) for pump in (self._read, self._write)]
+        for task in tasks:
+            task.add_done_callback(lambda task: _end_with(session, task))
+        try:
+            await asyncio.wait([session.ended], timeout=self._greeting_seconds)
+            if not session.name:
+                session.end(StatusCode.UNAVAILABLE, "the client did not introduce itself in time")
+            code, reason = await asyncio.shield(session.ended)
+            context.set_code(code)
+            context.set_details(reason)
+        finally:
+            for task in tasks:
+                task.cancel()
+            self._lobby.dismiss(session, StatusCode.UNAVAILABLE, "")
+
+    async def _read(self, session: Session, context: _Context) -> None:
+        assembler = Assembler(pb.ClientFrame)
+        try:
+            while isinstance(data := await context.read(), bytes):
+                self._traffic.uplink_bytes += len(data)
+                limit = session.request.attachment_limit if session.request else 0
+                if message := assembler.feed(data, limit):
+                    await self._lobby.handle(session, message)
+                del message  # or a large one would stay in memory until the next
+        except WzflError as error:
+            if not self._lobby.halt:
+                log.warning("refused %s: %s", session.name or context.peer(), error)
+            session.end(StatusCode.FAILED_PRECONDITION, str(error))
+
+    async def _write(self, session: Session, context: _Context) -> None:
+        while True:
+            for frame in (await session.outbox.get()).frames():
+                self._traffic.downlink_bytes += len(frame)
+                await context.write(frame)
+
+
+def _end_with(session: Session, task: asyncio.Task[None]) -> None:
+    """A stream lives as long as both of its directions do."""
+    error = None if task.cancelled() else task.exception()
+    if error and not isinstance(
+        error, grpc.aio.BaseError | grpc.RpcError | asyncio.InvalidStateError
+    ):
+        log.error("the stream of %s failed: %r", session.name, error)
+    session.end(StatusCode.UNAVAILABLE, "the stream closed")
