@@ -1,0 +1,63 @@
+"""A client's own limits on local differential privacy, which no server can raise."""
+
+import json
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+from filelock import FileLock
+
+from wzfl.errors import PrivacyError, SettingsError, StorageError
+from wzfl.files import replacing
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class PrivacyBudget:
+    """At most `epsilon` a message and `total` in all. The file `ledger` keeps what was spent."""
+
+    epsilon: float
+    total: float
+    ledger: Path | str
+
+    def __post_init__(self) -> None:
+        if not 0 < self.epsilon <= self.total < math.inf:
+            raise SettingsError("a privacy budget needs 0 < epsilon <= total, both finite")
+
+    def check(self, scheme: str, loss: float) -> None:
+        """Refuse a scheme whose messages each cost `loss`, if that is too much."""
+        if loss == math.inf:
+            raise PrivacyError(f"the server asks for scheme {scheme}, which is not private")
+        if not 0 <= loss <= self.epsilon:
+            raise PrivacyError(
+                f"the server asks for epsilon {loss:g} a message; "
+                f"this client allows {self.epsilon:g}"
+            )
+
+    def spend(self, loss: float) -> None:
+        """Put `loss` in the ledger. It is on the disk before the message is made."""
+        path = Path(self.ledger)
+        try:
+            with FileLock(f"{path}.lock"):
+                # As decimals, so that ten messages at 0.1 fit a total of 1.
+                spent = _read_ledger(path) + Fraction(str(loss))
+                if spent > Fraction(str(self.total)):
+                    raise PrivacyError(f"the privacy budget of {self.total:g} in {path} is spent")
+                with replacing(path) as draft:
+                    draft.write_text(json.dumps({"format": _FORMAT_VERSION, "spent": str(spent)}))
+        except OSError as error:
+            raise StorageError(f"cannot keep the privacy ledger {path}: {error}") from None
+
+
+def _read_ledger(path: Path) -> Fraction:
+    if not path.exists():
+        return Fraction(0)
+    try:
+        ledger = json.loads(path.read_bytes())
+        if ledger["format"] == _FORMAT_VERSION:
+            return Fraction(ledger["spent"])
+    except (ValueError, LookupError, TypeError, ArithmeticError):
+        pass
+    raise StorageError(f"{path} is not a privacy ledger that this version can read: restore it")

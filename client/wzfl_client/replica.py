@@ -1,0 +1,50 @@
+"""A client's copy of the server's model."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from wzfl import exact
+from wzfl.arrays import Tensors
+from wzfl.errors import PayloadError
+from wzfl.layout import Layout, checksum
+from wzfl.pb import federation_pb2 as pb
+from wzfl.wire import Message
+
+if TYPE_CHECKING:
+    from wzfl.downlink import StepCodec
+
+
+class OutOfStepError(PayloadError):
+    """The rebuilt model is not the server's. Joining again fetches the whole one."""
+
+
+class Replica:
+    def __init__(self, layout: Layout, tensors: Tensors) -> None:
+        self.layout = layout
+        self.model = layout.flatten(tensors)
+        self.checksum = checksum(self.model)
+        self.buffers = {spec.name: tensors[spec.name].copy() for spec in layout.buffers}
+
+    @property
+    def update_limit(self) -> int:
+        """The longest attachment that a server may send."""
+        return self.model.nbytes + exact.most_bytes(self.layout.buffers)
+
+    def catch_up(self, message: Message[pb.ServerFrame], codec: "StepCodec | None") -> None:
+        update, data, start = message.header.model, message.attachment, 0
+        if update.whole:
+            start = self.model.nbytes
+            if len(data) < start:
+                raise PayloadError("the server's model is truncated")
+            self.model[:] = np.frombuffer(data, "<f4", self.layout.dim)
+        for step in update.steps:
+            if codec is None:
+                raise PayloadError("the server sent a compressed step in a float32 run")
+            codec.replay(self.model, data[start : start + step.size], step.round, step.attempt)
+            start += step.size
+        if start:
+            self.checksum = checksum(self.model)
+        if self.checksum != update.checksum:
+            raise OutOfStepError("the model's checksum is not the server's")
+        self.buffers |= exact.unpack_some(self.layout.buffers, data[start:])
