@@ -1,0 +1,53 @@
+"""`wzfl demo`."""
+
+import asyncio
+import logging
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Column, Table
+
+from wzfl.config import RunSettings
+from wzfl_cli.terminal import console, showing_progress, start_logging
+from wzfl_lab.demo.federation import DEFAULT_SCHEMES, demo_settings, run_demo
+
+
+def command(
+    scheme: Annotated[
+        list[str] | None,
+        typer.Option(help=f"Repeat it to compare several. Default: {', '.join(DEFAULT_SCHEMES)}."),
+    ] = None,
+    clients: Annotated[int, typer.Option(help="Client processes.", min=1, max=64)] = 8,
+    rounds: int = 300,
+    bits: Annotated[
+        float | None, typer.Option(help="Uplink bits a coordinate, for every scheme but none.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Gets a folder for each scheme. Default: new, under runs/.")
+    ] = None,
+) -> None:
+    start_logging(logging.WARNING)
+    out = out or Path("runs") / f"demo-{datetime.now():%Y%m%d-%H%M%S}"
+    console.print(f"Softmax regression on the UCI handwritten digits, over {clients} clients")
+    names = dict.fromkeys(scheme or DEFAULT_SCHEMES)
+    runs = [demo_settings(name, clients, rounds, bits, out / name) for name in names]
+    summaries = asyncio.run(_run_all(runs))
+
+    figures = (Column(name, justify="right") for name in ("accuracy", "uplink", "downlink"))
+    table = Table("scheme", *figures, title="Held-out accuracy and traffic")
+    for name, summary in zip(names, summaries, strict=True):
+        traffic = (decimal(summary["totals"][way]) for way in ("uplink_bytes", "downlink_bytes"))
+        table.add_row(name, f"{summary['metrics']['accuracy']:.1%}", *traffic)
+    Console(markup=False).print(table, f"The runs are in {out}", sep="\n", highlight=False)
+
+
+async def _run_all(runs: list[RunSettings]) -> list[dict[str, Any]]:
+    summaries = []
+    for settings in runs:
+        with showing_progress(f"{settings.scheme:7}", settings.rounds) as show:
+            summaries.append(await run_demo(settings, [show]))
+    return summaries

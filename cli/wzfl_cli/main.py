@@ -1,0 +1,31 @@
+"""The entry point. Each command is a module, imported only when it is the one being run."""
+
+import os
+import sys
+from importlib import import_module
+
+import typer
+
+COMMANDS = {
+    "demo": "Train on real data with a server and client processes on this machine.",
+    "server": "Coordinate a run. The same command resumes it.",
+}
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its errors reach the user through ours
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback(help="Federated learning for thin links.")(lambda: None)
+    for name, summary in COMMANDS.items():
+        chosen = sys.argv[1:2] == [name]
+        command = import_module(f"wzfl_cli.{name}").command if chosen else lambda: None
+        app.command(name, help=summary)(command)
+    try:
+        app(prog_name="wzfl")
+    except Exception as error:
+        from wzfl.errors import WzflError  # importing wzfl would slow down `wzfl --help`
+
+        if not isinstance(error, WzflError):
+            raise
+        print(f"wzfl: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,1 @@
+"""`wzfl demo`: softmax regression on handwritten digits, over real processes."""

@@ -1,0 +1,77 @@
+"""The demo's server, and the site processes that it starts and ends."""
+
+import asyncio
+import math
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from wzfl.config import RunSettings, make_settings
+from wzfl.errors import WzflError
+from wzfl_lab.demo import site
+from wzfl_server.coordinator import offer_terms
+from wzfl_server.run import RoundObserver
+from wzfl_server.server import Server, serving, stop_on_signals
+
+DEFAULT_SCHEMES = ("auto", "wz-sgd", "none")
+
+_NORM_BOUND = 0.6
+_DEVIATION_OF_EIGHT = 0.2
+"""Sigma with 8 sites. It grows as the square root of their number, since their shards shrink."""
+
+
+def demo_settings(
+    scheme: str, clients: int, rounds: int, bits: float | None, out: Path
+) -> RunSettings:
+    """Settings that are known to suit the model before any process is started."""
+    spread = math.sqrt(max(clients / 8, 1))
+    bounded = {"norm_bound": _NORM_BOUND * spread}
+    options: dict[str, dict[str, float]] = {
+        "wz-sgd": bounded | {"deviation_bound": _DEVIATION_OF_EIGHT * spread},
+        "ratq": bounded,
+        "ldp": bounded | {"epsilon": 8, "lr": 0.1},
+        "rcd": {"lr": 0.1},
+    }
+    settings = make_settings(
+        scheme=scheme,
+        clients=clients,
+        rounds=rounds,
+        bits=None if scheme == "none" else bits,
+        out=out,
+        listen="127.0.0.1:0",
+        **options.get(scheme, {}),
+    )
+    offer_terms(settings, dim=sum(map(math.prod, site.SHAPES.values())))
+    return settings
+
+
+async def run_demo(settings: RunSettings, observers: Sequence[RoundObserver]) -> dict[str, Any]:
+    with ExitStack() as stack:
+        async with serving(settings) as server:
+            stop_on_signals(server)
+            sites = [_start_site(stack, server, index) for index in range(settings.clients)]
+            watcher = asyncio.create_task(_stop_if_one_fails(server, sites))
+            stack.callback(watcher.cancel)
+            return await server.run(observers)
+
+
+def _start_site(stack: ExitStack, server: Server, index: int) -> subprocess.Popen[bytes]:
+    arguments = (server.address, index, server.settings.clients)
+    process = subprocess.Popen(
+        [sys.executable, "-m", site.__name__, *map(str, arguments)],
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+        start_new_session=True,  # Ctrl-C goes to the server alone, which then ends the sites
+    )
+    stack.enter_context(process)
+    stack.callback(process.kill)
+    return process
+
+
+async def _stop_if_one_fails(server: Server, sites: list[subprocess.Popen[bytes]]) -> None:
+    while not any(process.poll() for process in sites):
+        await asyncio.sleep(0.5)
+    server.stop(WzflError("a site process of the demo failed"))
