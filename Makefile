@@ -1,0 +1,43 @@
+# Every target sets up what it needs in .venv. All that must be there is Python 3.11+ and make.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto $(wildcard proto/wzfl/pb/*.proto)
+
+.PHONY: demo test test-install lint proto
+
+demo: $(VENV)/has-wzfl
+	$(BIN)/wzfl demo
+
+test: $(VENV)/has-test
+	$(BIN)/pytest -q --numprocesses=auto
+
+# A wheel and a git URL, each in a new environment.
+test-install: $(VENV)/has-test
+	$(BIN)/pytest -q tests/install
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	mkdir -p $(VENV)/stubs && $(PROTOC) --python_out=$(VENV)/stubs --pyi_out=$(VENV)/stubs
+	diff -r -x __init__.py -x __pycache__ $(VENV)/stubs/wzfl/pb common/wzfl/pb
+
+proto: $(VENV)/has-lint
+	$(PROTOC) --python_out=common --pyi_out=common
+
+$(VENV)/has-wzfl: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable .
+	touch $@
+
+# mypy reads the types of every optional library.
+$(VENV)/has-lint: $(VENV)/has-torch $(VENV)/has-flower
+
+$(VENV)/has-%: $(VENV)/has-wzfl
+	$(INSTALL) --editable ".[$*]"
+	touch $@
+
+.PRECIOUS: $(VENV)/has-%

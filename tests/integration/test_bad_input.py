@@ -1,0 +1,62 @@
+"""Each mistake gets one line that names the fix, and no traceback."""
+
+import socket
+
+import grpc
+import pytest
+
+from support.processes import SCHEME_FLAGS
+from wzfl.pb import federation_pb2 as pb
+from wzfl.wire import SERVICE
+
+
+def test_a_missing_bound(federation):
+    server = federation.server(clients=2, scheme="wz-sgd", norm_bound=1)
+    server.fails_with("needs deviation_bound (--deviation-bound)")
+    assert len(server.log.splitlines()) == 1
+
+
+def test_a_port_in_use(federation):
+    with socket.create_server(("127.0.0.1", 0)) as squatter:
+        address = f"127.0.0.1:{squatter.getsockname()[1]}"
+        server = federation.server(clients=2, scheme="none", listen=address)
+        server.fails_with("choose another with --listen")
+    assert len(server.log.splitlines()) == 1
+
+
+@pytest.mark.parametrize("budget", [1, 40], ids=["too small", "cannot cover the blocks"])
+def test_a_budget_that_cannot_work_stops_both_sides(federation, budget):
+    server = federation.server(clients=2, budget_bits=budget, **SCHEME_FLAGS["wz-sgd"])
+    federation.site(0).fails_with("at least")
+    server.fails_with("at least")
+
+
+def test_a_deviation_bound_that_is_too_small_stops_the_run(federation):
+    flags = SCHEME_FLAGS["wz-sgd"] | {"deviation_bound": 0.01, "bits": 16}
+    server = federation.server(clients=2, **flags)
+    for process in [federation.site(0), federation.site(1), server]:
+        process.fails_with("--deviation-bound")
+    assert federation.lines() == []
+
+
+def test_a_client_with_another_layout_is_refused_and_the_run_goes_on(federation):
+    server = federation.server(clients=2, scheme="none", rounds=1)
+    first = federation.site(0)
+    server.says("1 of 2 connected")
+    federation.site(1, dim=7).fails_with("float32 [7] on the client but trained float32 [300]")
+    for process in [federation.site(1), first, server]:
+        process.succeeds()
+
+
+def test_a_client_with_another_protocol_version_is_refused(federation):
+    federation.server(clients=2, scheme="none").says("listening")
+    hello = pb.ClientFrame(hello=pb.Hello(protocol_version=99, name="future"))
+
+    def frames():
+        yield hello.SerializeToString()
+
+    with (
+        grpc.insecure_channel(federation.address) as channel,
+        pytest.raises(grpc.RpcError, match=r"version 99 .* install the same wzfl"),
+    ):
+        next(channel.stream_stream(f"/{SERVICE}/Join")(frames()))
