@@ -10,3 +10,6 @@ Vector: TypeAlias = NDArray[np.float32]
 
 Tensors: TypeAlias = dict[str, NDArray[Any]]
 """Named arrays of any shape and dtype."""
+
+Bytes: TypeAlias = NDArray[np.uint8]
+"""A payload, or part of one, as kernels see it."""

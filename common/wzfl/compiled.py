@@ -63,7 +63,9 @@ def _cache_for(function: Callable[..., Any]) -> Iterator[bool]:
 
 def _fingerprint(function: Callable[..., Any]) -> str:
     """Changes with any file whose helpers the function can reach; numba watches only its own."""
-    files, unvisited = {inspect.getfile(function)}, [function]
+    # Its neighbours count too: they may hold intrinsics and tables, which leave no trace here.
+    files = set(map(str, Path(inspect.getfile(function)).parent.glob("*.py")))
+    unvisited = [function]
     while unvisited:
         for value in unvisited.pop().__globals__.values():
             if is_jitted(value) and inspect.getfile(value.py_func) not in files:

@@ -23,7 +23,7 @@ OPTIONS = {
     "ratq": BOUNDED,
     "ldp": BOUNDED | {"epsilon": 4},
 }
-SUBJECTS = {name: Subject(name, OPTIONS.get(name, {})) for name in BUILT_IN if name != "auto"}
+SUBJECTS = {name: Subject(name, OPTIONS.get(name, {})) for name in BUILT_IN}
 SUBJECTS |= {
     f"{name}-subsampled": replace(SUBJECTS[name], budget_bits=40) for name in ("wz-sgd", "ratq")
 }

@@ -1,0 +1,100 @@
+"""The codec of `auto` and of the downlink. docs/auto.md explains it and specifies its payloads.
+
+From the top down: a vector is cut into `spans`, whose rows are predicted from a `reference`,
+sorted by energy and cut into `tiles`. Each tile goes through a `rotation` and one quantizer of the
+`ladder`, made of `pulses` or a `trellis`. The `allocation` decides which.
+"""
+
+import math
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from wzfl.arrays import Vector
+from wzfl.codec import decoder, encoder
+from wzfl.codec.reference import NO_REFERENCE, Reference
+from wzfl.codec.spans import LENGTH_BYTES, SPAN
+from wzfl.errors import PayloadError
+
+__all__ = ["NO_REFERENCE", "Message", "Reference", "advance", "check", "decode", "encode"]
+
+_FAULTS = {
+    decoder.TRUNCATED: "the payload is truncated",
+    decoder.OVERSIZED: "the payload is oversized",
+    decoder.MALFORMED: "the payload is malformed",
+    decoder.UNFOUNDED: "the payload builds on a reference that its plan did not name",
+}
+_NO_SUMS = np.zeros(0, np.float32)
+_STRETCH = 4 * SPAN
+"""What a thread decodes at a time: the sums stay in its cache from one client to the next."""
+
+
+class Message(NamedTuple):
+    """A payload that passed `check`, and what is needed to decode it."""
+
+    payload: bytes
+    key: np.uint64
+    reference: Reference = NO_REFERENCE
+    share: float = 1.0
+
+
+def least_bits(dim: int) -> int:
+    """The smallest budget that any vector of this size fits."""
+    spans = math.ceil(dim / SPAN)
+    return 8 * (spans * (LENGTH_BYTES + encoder.LEAST_SPAN_BYTES) - LENGTH_BYTES)
+
+
+def default_bits(dim: int, rate: int) -> int:
+    """`rate` bits a value, but 512 bytes for tiny models, whose envelopes cost about as much."""
+    return max(rate * dim, 4096)
+
+
+def encode(
+    values: Vector,
+    budget_bits: int,
+    key: np.uint64,
+    reference: Reference = NO_REFERENCE,
+    allocate: bool = True,
+) -> bytes:
+    """At most ceil(budget_bits / 8) bytes, for a budget of at least `least_bits`."""
+    out = np.zeros(_most_bytes(values.size, budget_bits), np.uint8)
+    return out[: encoder.write_payload(values, *reference, allocate, key, out)].tobytes()
+
+
+def check(payload: bytes, dim: int, budget_bits: int, has_reference: bool) -> None:
+    """Raise `PayloadError` unless the payload is safe to decode."""
+    if len(payload) > _most_bytes(dim, budget_bits):
+        raise PayloadError(f"the payload is oversized: {len(payload)} bytes exceed the budget")
+    if fault := decoder.find_fault(np.frombuffer(payload, np.uint8), dim, has_reference):
+        raise PayloadError(_FAULTS[fault])
+
+
+def decode(messages: Sequence[Message], dim: int) -> Vector:
+    """The sum of the unbiased estimates, each times its share. Moves the references on."""
+    sums = np.zeros(dim, np.float32)
+
+    def decode_from(start: int) -> None:
+        for payload, key, reference, share in messages:
+            data = np.frombuffer(payload, np.uint8)
+            decoder.read_payload(data, key, dim, start, start + _STRETCH, share, sums, *reference)
+
+    if dim <= _STRETCH:
+        decode_from(0)
+    else:
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            list(threads.map(decode_from, range(0, dim, _STRETCH)))
+    return sums
+
+
+def advance(reference: Reference, payload: bytes, key: np.uint64) -> None:
+    """Move a reference on exactly as `decode` does."""
+    dim, data = reference.level.size, np.frombuffer(payload, np.uint8)
+    decoder.read_payload(data, key, dim, 0, dim, 0.0, _NO_SUMS, *reference)
+
+
+def _most_bytes(dim: int, budget_bits: int) -> int:
+    """No vector has a use for more than 16 bits a value."""
+    return min((budget_bits + 7) // 8, 2 * dim + 64)

@@ -1,0 +1,113 @@
+"""A payload in: check its structure, or add it to a sum and move its reference on."""
+
+import numpy as np
+from numba import types
+
+from wzfl.arrays import Bytes, Vector
+from wzfl.codec.bits import read_bits
+from wzfl.codec.lanes import LANES, load, load_part, maximum, minimum, spread, store_part
+from wzfl.codec.reference import Trend, predict
+from wzfl.codec.signatures import BYTES_IN, FLOATS_OUT, TREND_OUT
+from wzfl.codec.spans import (
+    LENGTH_BYTES,
+    SPAN,
+    SPAN_ROWS,
+    read_head,
+    row_count,
+    sort_rows,
+    tile_key,
+    workbench,
+)
+from wzfl.codec.tiles import read_shape, read_tile, shrinkage, tile_bytes
+from wzfl.compiled import helper, kernel
+
+SOUND, TRUNCATED, OVERSIZED, MALFORMED, UNFOUNDED = range(5)
+
+_LARGEST_LEVEL = 1e31
+"""Whatever a client sends, round after round, its reference stays finite."""
+
+
+@helper
+def _next_span(data: Bytes, at: int, last: bool) -> tuple[int, int]:
+    """Where the span whose length would be at `at` starts and ends."""
+    if last:
+        return at, data.size
+    return at + LENGTH_BYTES, at + LENGTH_BYTES + read_bits(data, 8 * at, 8 * LENGTH_BYTES)
+
+
+@kernel(types.int64(BYTES_IN, types.int64, types.boolean))
+def find_fault(data: Bytes, dim: int, has_reference: bool) -> int:
+    all_grades, end = np.empty(min(row_count(dim), SPAN_ROWS), np.uint8), 0
+    for first in range(0, dim, SPAN):
+        at, end = _next_span(data, end, first + SPAN >= dim)
+        if not at < end <= data.size:
+            return TRUNCATED
+        left = row_count(min(dim - first, SPAN))
+        gains, size = read_head(data[at:end], all_grades[:left])
+        if size == 0:
+            return MALFORMED
+        if gains != (0.0, 0.0) and not has_reference:
+            return UNFOUNDED
+        at += size
+        while left > 0:
+            if at + 2 > end:
+                return TRUNCATED
+            rows, rung, lowered = read_shape(data[at:end])
+            if not 0 < rows < 2 * left:
+                return MALFORMED
+            at, left = at + tile_bytes(rows, rung, lowered), left - rows
+        if at != end:
+            return TRUNCATED if at > end else OVERSIZED
+    return SOUND
+
+
+@kernel(
+    types.void(
+        BYTES_IN, types.uint64, *[types.int64] * 3, types.float64, FLOATS_OUT, FLOATS_OUT, TREND_OUT
+    )
+)
+def read_payload(
+    data: Bytes,
+    key: np.uint64,
+    dim: int,
+    start: int,
+    stop: int,
+    share: float,
+    sums: Vector,
+    level: Vector,
+    trend: Trend,
+) -> None:
+    """Decode the spans that begin from `start` up to `stop`. Any of the outputs may be empty."""
+    most_rows = min(row_count(dim), SPAN_ROWS)
+    bench, all_grades = workbench(dim), np.empty(most_rows, np.uint8)
+    scales, shrinks = np.empty(most_rows, np.float32), np.empty(most_rows, np.float32)
+    end = 0
+    for span in range((min(stop, dim) + SPAN - 1) // SPAN):
+        at, end = _next_span(data, end, (span + 1) * SPAN >= dim)
+        if span * SPAN < start:
+            continue
+        grades = all_grades[: row_count(dim - span * SPAN)]
+        gains, size = read_head(data[at:end], grades)
+        at, place = at + size, 0
+        while place < grades.size:
+            rows, rung, lowered = read_shape(data[at:end])
+            values = bench[place * LANES : (place + rows) * LANES]
+            scale = read_tile(data[at:end], rung, lowered, tile_key(key, span, place), values)
+            scales[place : place + rows] = scale
+            shrinks[place : place + rows] = shrinkage(rows, rung, lowered)
+            at, place = at + tile_bytes(rows, rung, lowered), place + rows
+
+        afresh = gains == (0.0, 0.0)
+        places = sort_rows(grades)
+        for index in range(grades.size):
+            row, place = span * SPAN_ROWS + index, places[index]
+            residual = load(bench, place) * scales[place]
+            old = prediction = spread(0)
+            if not afresh:
+                old = load_part(level, row)
+                prediction = predict(old, load_part(trend, row), gains)
+            store_part(sums, row, load_part(sums, row) + (prediction + residual) * share)
+            new = prediction + residual * shrinks[place]
+            new = minimum(maximum(new, -_LARGEST_LEVEL), _LARGEST_LEVEL)
+            store_part(level, row, new)
+            store_part(trend, row, old if afresh else new - old)

@@ -1,0 +1,62 @@
+"""A random rotation of a power of two of rows, after which any vector looks Gaussian."""
+
+import numpy as np
+
+from wzfl.arrays import Vector
+from wzfl.codec.bits import as_int
+from wzfl.codec.lanes import LANES, hadamard, load, store, where
+from wzfl.compiled import helper, word
+
+
+@helper
+def rotate(values: Vector, key: np.uint64) -> None:
+    for turn in range(_turns(values)):
+        _flip_signs(values, word(key, np.uint64(turn)))
+        _transform(values)
+
+
+@helper
+def rotate_back(values: Vector, key: np.uint64) -> None:
+    for turn in range(_turns(values) - 1, -1, -1):
+        _transform(values)
+        _flip_signs(values, word(key, np.uint64(turn)))
+
+
+@helper
+def _turns(values: Vector) -> int:
+    """One turn leaves sparse vectors far from Gaussian, and so do two if they are short."""
+    return 2 if values.size > 256 else 4
+
+
+@helper
+def _flip_signs(values: Vector, key: np.uint64) -> None:
+    """Also divides by what `_transform` multiplies lengths by."""
+    factor = np.float32(1 / np.sqrt(values.size))
+    signs = 0
+    for row in range(values.size // LANES):
+        signs = signs >> LANES if row % 4 else as_int(word(key, np.uint64(row // 4)))
+        store(values, row, load(values, row) * where(signs, -factor, factor))
+
+
+@helper
+def _transform(values: Vector) -> None:
+    """The Walsh-Hadamard transform, two stages to a sweep."""
+    rows = values.size // LANES
+    for row in range(rows):
+        store(values, row, hadamard(load(values, row)))
+    gap = 1
+    while 4 * gap <= rows:
+        for quartet in range(rows // 4):
+            row = 4 * quartet - 3 * (quartet & (gap - 1))
+            a, b = load(values, row), load(values, row + gap)
+            c, d = load(values, row + 2 * gap), load(values, row + 3 * gap)
+            store(values, row, (a + b) + (c + d))
+            store(values, row + gap, (a - b) + (c - d))
+            store(values, row + 2 * gap, (a + b) - (c + d))
+            store(values, row + 3 * gap, (a - b) - (c - d))
+        gap *= 4
+    if gap < rows:
+        for row in range(gap):
+            a, b = load(values, row), load(values, row + gap)
+            store(values, row, a + b)
+            store(values, row + gap, a - b)
