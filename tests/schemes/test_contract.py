@@ -27,6 +27,7 @@ SUBJECTS = {name: Subject(name, OPTIONS.get(name, {})) for name in BUILT_IN}
 SUBJECTS |= {
     f"{name}-subsampled": replace(SUBJECTS[name], budget_bits=40) for name in ("wz-sgd", "ratq")
 }
+SUBJECTS["auto-many-blocks"] = Subject("auto", dim=700, budget_bits=700)
 
 
 @pytest.mark.parametrize("check", CHECKS)
