@@ -92,18 +92,22 @@ class Proxy:
 
 
 def _carry(link: _Link, source: socket.socket, sink: socket.socket, way: Direction) -> None:
-    arrival, busy = 0.0, False
+    arrival = 0.0
     with suppress(OSError):
         while True:
             rate = way.bits_per_second / 8
-            size = math.ceil(min(rate * _SLICE_SECONDS, way.cut_at - way.carried, 2**20))
-            if not (data := source.recv(max(size, 1))):
+            size = max(1, int(min(rate * _SLICE_SECONDS, way.cut_at - way.carried, 2**20)))
+            try:
+                data = source.recv(size, socket.MSG_DONTWAIT)
+                arrival = max(arrival, time.monotonic() - _CATCH_UP_SECONDS)
+            except BlockingIOError:
+                data = source.recv(size)
+                arrival = time.monotonic()
+            if not data:
                 break
-            now = time.monotonic()
-            arrival = max(arrival, now - busy * _CATCH_UP_SECONDS) + len(data) / rate
-            busy = len(data) == size
-            if arrival > now:
-                time.sleep(arrival - now)
+            arrival += len(data) / rate
+            if (early := arrival - time.monotonic()) > 0:
+                time.sleep(early)
             if not link.silent:
                 way.carried += len(data)
                 sink.sendall(data)
