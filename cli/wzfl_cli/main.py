@@ -9,6 +9,7 @@ import typer
 COMMANDS = {
     "demo": "Train on real data with a server and client processes on this machine.",
     "server": "Coordinate a run. The same command resumes it.",
+    "report": "Compare runs on one self-contained HTML page.",
 }
 
 
