@@ -201,11 +201,11 @@ class Membership:
         return Message(pb.ClientFrame(upload=pb.Upload()), attachment)
 
     def _note_rejection(self, rejection: pb.Rejection) -> None:
-        self._prepared = None
-        tries = self._rejections[rejection.round] + 1
-        self._rejections = Counter({rejection.round: tries})
         text = f"round {rejection.round}: the server rejected this client's answer: "
         text += limits.quoted(rejection.reason)
-        if tries >= _MOST_TRIES:
-            raise PayloadError(text)
+        if not rejection.late:
+            self._prepared = None
+            self._rejections = Counter({rejection.round: self._rejections[rejection.round] + 1})
+            if self._rejections[rejection.round] >= _MOST_TRIES:
+                raise PayloadError(text)
         log.warning("%s", text)

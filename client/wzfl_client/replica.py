@@ -43,7 +43,7 @@ class Replica:
                 raise PayloadError("the server sent a compressed step in a float32 run")
             codec.replay(self.model, data[start : start + step.size], step.round, step.attempt)
             start += step.size
-        if start:
+        if update.whole or update.steps:
             self.checksum = checksum(self.model)
         if self.checksum != update.checksum:
             raise OutOfStepError("the model's checksum is not the server's")

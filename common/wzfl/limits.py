@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from wzfl.errors import PayloadError
 
 CLIENTS = 100_000
+SPARE_NAMES = 10_000
 TENSORS = 16_384
 TENSOR_RANK = 16
 TRAINED_WEIGHTS = 2**31 - 1

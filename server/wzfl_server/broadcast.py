@@ -26,6 +26,10 @@ class _Step(NamedTuple):
     description: pb.ModelUpdate.Step
     payload: bytes
 
+    @property
+    def wire_bytes(self) -> int:
+        return len(self.payload) + self.description.ByteSize() + 2  # its tag and length
+
 
 class Broadcast:
     """Models are known by checksum, so a client that is behind, ahead or new is no special case."""
@@ -53,10 +57,10 @@ class Broadcast:
         """Publish the model that this compressed step has just moved in place."""
         description = pb.ModelUpdate.Step(round=round, attempt=attempt, size=len(payload))
         self._steps.append(_Step(self._checksum, description, payload))
-        self._step_bytes += len(payload)
+        self._step_bytes += self._steps[-1].wire_bytes
         # Keep only as many steps as are cheaper than the whole model.
         while self._step_bytes >= self.model.nbytes or len(self._steps) > _MOST_STEPS:
-            self._step_bytes -= len(self._steps.popleft().payload)
+            self._step_bytes -= self._steps.popleft().wire_bytes
         self._publish(self.model)
 
     def change_buffers(self, changed: Tensors) -> None:

@@ -1,24 +1,20 @@
-"""Asking clients a question, and deciding how long to wait for each."""
+"""Asking clients a question, and waiting for their answers no longer than is due."""
 
-import logging
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
+from statistics import median
 
 from wzfl.errors import PayloadError
 from wzfl.pb import federation_pb2 as pb
 from wzfl.wire import Message
 from wzfl_server.lobby import Answered, Event, Joined, Left, Lobby, Tick
+from wzfl_server.pace import FIRST_DEADLINE, Deadlines
 from wzfl_server.session import Request, Session
 
-log = logging.getLogger(__name__)
-
-SHORTEST_DEADLINE = 30.0
-FIRST_DEADLINE = 300.0
-"""For a client whose pace is unknown, and which may have a whole model to download."""
-_GENEROSITY = 4
 _REMINDER_SECONDS = 60.0
+_STRAGGLER_SECONDS = 3.0
+"""How long the end of a run waits for a client that is late or away."""
 _NAMES_SHOWN = 10
 
 
@@ -30,7 +26,7 @@ class Question:
     receive: Callable[[str, Message[pb.ClientFrame]], None]
     """Takes an answer, or rejects it with a `PayloadError`."""
     quorum: int | None = 0
-    """How many answers are enough once the deadline has passed. None means no deadline."""
+    """How many answers are enough once the deadline has passed. None means that all are needed."""
 
 
 class Exchanges:
@@ -40,7 +36,7 @@ class Exchanges:
         deadline: float | None,
         chores: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        self._lobby, self._deadline, self._chores = lobby, deadline, chores
+        self._lobby, self._deadlines, self._chores = lobby, Deadlines(deadline), chores
         self._reminded_at = -_REMINDER_SECONDS
         self._reminder = ""
 
@@ -49,54 +45,85 @@ class Exchanges:
         while not done():
             event = await self._next_event()
             if isinstance(event, Answered):
-                _reject(event, "it came after the round had closed")
+                self._turn_away(event)
             elif isinstance(event, Tick):
-                self._remind(event.time, why())
+                self._remind(why())
 
-    async def pose(self, question: Question) -> None:
-        """Return when all who are connected have answered, or a quorum has and the rest are late.
+    async def pose(self, question: Question) -> set[str]:
+        """Wait for all who are connected, until those left are late. Returns who answered well.
 
-        Without a quorum, late clients are waited for, unless others could make one in their place.
+        Without a quorum, late clients are waited for, unless the idle ones could make one anew.
+        Deadlines run from the first asking, so reconnecting buys no time.
         """
-        unanswered = set(question.names)
-        ready = self._lobby.ready
+        unanswered, accepted = set(question.names), dict[str, float]()
+        ready, started = self._lobby.ready, time.monotonic()
         awaited = {ready[name]: question.ask(ready[name]) for name in unanswered & ready.keys()}
-        accepted, slowest = 0, 0.0
         while awaited:
             match event := await self._next_event():
-                case Answered(session, request, message) if awaited.get(session) is request:
+                case Answered(session, request, message, seconds) if (
+                    awaited.get(session) is request
+                ):
                     del awaited[session]
                     unanswered.remove(session.name)
-                    slowest = max(slowest, time.monotonic() - request.sent_at)
+                    self._deadlines.note(session.name, request.answer_kind, seconds)
                     try:
                         question.receive(session.name, message)
-                        accepted += 1
+                        accepted[session.name] = seconds
                     except PayloadError as error:
-                        _reject(event, str(error))
+                        self._reject(event, str(error))
                 case Answered():
-                    _reject(event, "it came after the round had closed")
+                    self._turn_away(event)
                 case Joined(session) if session.name in unanswered and session.idle:
                     if ready.get(session.name) is session and session not in awaited:
                         awaited[session] = question.ask(session)
                 case Left(session):
                     awaited.pop(session, None)
-                case Tick(now) if question.quorum is not None and all(
-                    now - request.sent_at > self._allowance(session, request, slowest)
-                    for session, request in awaited.items()
-                ):
+                case Tick(now) if self._all_late(awaited, now - started, accepted.values()):
                     late = listing([session.name for session in awaited])
-                    spares = set(self._lobby.idle()).difference(question.names)
-                    if accepted + len(spares) >= question.quorum:
-                        log.warning("going on without %s: no answer by the deadline", late)
-                        return
-                    self._remind(now, f"too few replies to go on: waiting for {late}")
+                    at_hand = max(len(accepted), len(self._lobby.idle()))
+                    if question.quorum is not None and at_hand >= question.quorum:
+                        self._lobby.log.warning("going on without %s: past the deadline", late)
+                        break
+                    self._remind(f"too few replies to go on: waiting for {late}")
+        return set(accepted)
 
-    def _allowance(self, session: Session, request: Request, slowest: float) -> float:
-        if self._deadline:
-            return self._deadline
-        if recent := session.recent_seconds[request.answer_kind]:
-            return max(SHORTEST_DEADLINE, _GENEROSITY * max(recent))
-        return max(FIRST_DEADLINE, _GENEROSITY * slowest)
+    async def part(self, tell: Callable[[Session], None], expected: int) -> None:
+        """Have `tell` send everyone a last message. A closed stream shows that it has arrived."""
+        self._lobby.parting = True
+        started = time.monotonic()
+        allowed: dict[Session, float] = {}
+        told: set[str] = set()
+
+        def see_off(session: Session) -> None:
+            # A busy client is late already. It finds the message waiting when it is done.
+            allowed[session] = self._download_seconds(session.name) if session.idle else 0
+            told.add(session.name)
+            tell(session)
+
+        for session in self._lobby.ready.values():
+            see_off(session)
+        while allowed or len(told) < expected:
+            match await self._next_event():
+                case Joined(session) if session not in allowed and not session.ended.done():
+                    see_off(session)
+                case Left(session):
+                    allowed.pop(session, None)
+                case Tick(now) if now - started > max([_STRAGGLER_SECONDS, *allowed.values()]):
+                    return
+
+    def _download_seconds(self, name: str) -> float:
+        return self._deadlines.fixed or max(
+            FIRST_DEADLINE, self._deadlines.allowance(name, "reply")
+        )
+
+    def _all_late(
+        self, awaited: dict[Session, Request], waited: float, times: Collection[float]
+    ) -> bool:
+        typical = median(times or [0.0])
+        return all(
+            waited > self._deadlines.allowance(session.name, request.answer_kind, typical)
+            for session, request in awaited.items()
+        )
 
     async def _next_event(self) -> Event:
         event = await self._lobby.events.get()
@@ -106,40 +133,29 @@ class Exchanges:
             await self._chores()
         return event
 
-    def _remind(self, now: float, text: str) -> None:
+    def _remind(self, text: str) -> None:
+        now = time.monotonic()
         if text and (text != self._reminder or now - self._reminded_at > _REMINDER_SECONDS):
             self._reminder, self._reminded_at = text, now
-            log.warning("%s", text)
+            self._lobby.log.warning("%s", text)
 
+    def _turn_away(self, answer: Answered) -> None:
+        self._deadlines.note_late(answer.session.name, answer.request.answer_kind, answer.seconds)
+        self._reject(answer, "it came after the round had closed", late=True)
 
-class Absences:
-    """Names a client that has missed 3 rounds in a row, and again at 30, 300 and so on."""
-
-    def __init__(self) -> None:
-        self._streaks: Counter[str] = Counter()
-
-    def note(self, present: Collection[str], absent: Collection[str]) -> None:
-        for name in self._streaks.keys() & present:
-            del self._streaks[name]
-        self._streaks.update(absent)
-        for name in absent:
-            if str(self._streaks[name]).rstrip("0") == "3":
-                log.warning("%s has missed %d rounds in a row", name, self._streaks[name])
+    def _reject(self, answer: Answered, reason: str, late: bool = False) -> None:
+        session, request = answer.session, answer.request
+        self._lobby.log.warning(
+            "round %d: rejected the %s of %s: %s",
+            request.round,
+            request.answer_kind,
+            session.name,
+            reason,
+        )
+        rejection = pb.Rejection(round=request.round, reason=reason, late=late)
+        session.send(Message(pb.ServerFrame(rejection=rejection)))
 
 
 def listing(names: Collection[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(sorted(names)[:_NAMES_SHOWN]) + more
-
-
-def _reject(answer: Answered, reason: str) -> None:
-    session, request = answer.session, answer.request
-    log.warning(
-        "round %d: rejected the %s of %s: %s",
-        request.round,
-        request.answer_kind,
-        session.name,
-        reason,
-    )
-    rejection = pb.Rejection(round=request.round, reason=reason)
-    session.send(Message(pb.ServerFrame(rejection=rejection)))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from dataclasses import dataclass
 
 from grpc import StatusCode
@@ -17,11 +18,12 @@ from wzfl_server.broadcast import Holding
 from wzfl_server.coordinator import offer_terms
 from wzfl_server.first_model import FirstModel
 from wzfl_server.session import Request, Session
-
-log = logging.getLogger(__name__)
+from wzfl_server.throttled_log import ThrottledLog
 
 # A client that was restarted can be quicker than the news that its old stream has closed.
 _NAMESAKE_GRACE_SECONDS = 2
+_INSPECTION_SHARE = 0.1
+"""Of the server's time, for reading layouts other than the run's."""
 
 
 @dataclass(slots=True)
@@ -39,6 +41,7 @@ class Answered:
     session: Session
     request: Request
     message: Message[pb.ClientFrame]
+    seconds: float
 
 
 @dataclass(slots=True)
@@ -54,12 +57,18 @@ class Lobby:
         self._settings, self._first_model = settings, first_model
         self._agreed: tuple[Layout, Terms] | None = None
         self._settled = False
+        self._familiar: pb.Layout | None = None
+        self._next_inspection = 0.0
+        self._names: set[str] = set()
         self._admitted: dict[str, Session] = {}
         self.ready: dict[str, Session] = {}
         """The clients that have accepted the terms, by name."""
         self.events: asyncio.Queue[Event] = asyncio.Queue()
         self.halt: WzflError | None = None
         """Set when the run has to end early."""
+        self.parting = False
+        """Set when the run is over, and clients are meant to leave."""
+        self.log = ThrottledLog(logging.getLogger(__name__), burst=2 * settings.clients + 20)
 
     @property
     def agreed(self) -> tuple[Layout, Terms]:
@@ -77,6 +86,8 @@ class Lobby:
 
     async def handle(self, session: Session, message: Message[pb.ClientFrame]) -> None:
         """Take a client's message, or raise the `WzflError` that ends its session."""
+        if session.ended.done():
+            return  # it has been dismissed, and must not come back to life
         request = session.settle(message)
         if request.answer_kind == "hello":
             await self._admit(session, message.header.hello)
@@ -84,24 +95,27 @@ class Lobby:
             session.holding = Holding(message.header.ready.model_checksum)
             session.can_evaluate = message.header.ready.can_evaluate
             self.ready[session.name] = session
-            log.info("%s joined: %s", session.name, self._attendance())
+            self.log.info("%s joined: %s", session.name, self._attendance())
             self.events.put_nowait(Joined(session))
         else:
-            self.events.put_nowait(Answered(session, request, message))
+            seconds = time.monotonic() - request.sent_at
+            self.events.put_nowait(Answered(session, request, message, seconds))
 
     def leave(self, session: Session) -> None:
         if self._admitted.get(session.name) is not session:
             return
         del self._admitted[session.name]
         if not (self._admitted or self._settled):
-            self._agreed = None
+            self._agreed = self._familiar = None
         was_ready = self.ready.pop(session.name, None)
         if was_ready:
             self.events.put_nowait(Left(session))
-        if not was_ready and not self.halt:
-            log.warning("%s left without accepting the run's terms", session.name)
-        elif not (self.halt or (session.request and session.request.answer_kind == "close")):
-            log.warning("%s left: %s", session.name, self._attendance())
+        if self.halt or self.parting:
+            return
+        if was_ready:
+            self.log.warning("%s left: %s", session.name, self._attendance())
+        else:
+            self.log.warning("%s left without accepting the run's terms", session.name)
 
     def dismiss(self, session: Session, code: StatusCode, reason: str) -> None:
         session.end(code, reason)
@@ -119,13 +133,37 @@ class Lobby:
             )
         limits.require_name(hello.name, "client")
         session.name, session.instance = hello.name, hello.instance
-        layout = Layout.from_proto(hello.layout)
+        if (layout := self._inspect(hello.layout)) is None:
+            session.end(StatusCode.UNAVAILABLE, "the server is busy with other clients' layouts")
+            return
         await self._claim_name(session)
         terms = self._terms_for(layout)
+        self._familiar = self._familiar or layout.to_proto()
         self._admitted[session.name] = session
+        self._names.add(session.name)
         session.send(Message(pb.ServerFrame(welcome=terms.welcome)), Request("ready"))
 
+    def _inspect(self, declared: pb.Layout) -> Layout | None:
+        """A layout that fits the run, or None if there is no time to read a strange one now."""
+        if declared == self._familiar:
+            return self.agreed[0]
+        if self._familiar is None:
+            return Layout.from_proto(declared)
+        if (started := time.monotonic()) < self._next_inspection:
+            return None
+        try:
+            self._terms_for(Layout.from_proto(declared))
+            return self.agreed[0]
+        finally:
+            self._next_inspection = started + (time.monotonic() - started) / _INSPECTION_SHARE
+
     async def _claim_name(self, session: Session) -> None:
+        most_names = self._settings.clients + limits.SPARE_NAMES
+        if session.name not in self._names and len(self._names) >= most_names:
+            raise PayloadError(
+                f"the run has seen its limit of {most_names:,} names: "
+                "let each client keep its name when it restarts"
+            )
         if holder := self._admitted.get(session.name):
             if holder.instance == session.instance:
                 self.dismiss(holder, StatusCode.UNAVAILABLE, "replaced by a newer connection")
@@ -152,7 +190,7 @@ class Lobby:
             except SettingsError as error:
                 self.halt = error
                 raise
-        elif difference := self._agreed[0].difference(layout):
+        elif layout is not self._agreed[0] and (difference := self._agreed[0].difference(layout)):
             raise PayloadError(f"{difference}: every client must bring the same model")
         return self._agreed[1]
 

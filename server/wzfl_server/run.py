@@ -1,10 +1,8 @@
 """A run from the first client to the last model: the whole round, in one place."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from wzfl.config import RunSettings
@@ -13,21 +11,18 @@ from wzfl.schemes import Retry
 from wzfl.wire import Message
 from wzfl_server.averaging import EvaluationTally
 from wzfl_server.coordinator import Coordinator
-from wzfl_server.exchange import SHORTEST_DEADLINE, Absences, Exchanges, Question, listing
+from wzfl_server.exchange import Exchanges, Question, listing
 from wzfl_server.lobby import Lobby
+from wzfl_server.pace import SHORTEST_DEADLINE, Absences
 from wzfl_server.records import RoundRecord, Traffic
 from wzfl_server.run_folder import RunFolder
 from wzfl_server.session import Request, Session
-
-log = logging.getLogger(__name__)
 
 RoundObserver = Callable[[RoundRecord], None]
 
 _CHECKPOINT_SECONDS = (1.0, 25.0)
 _INLINE_WORK = 2**18
 """Decoding fewer coordinates than this costs less than handing them to a thread."""
-_FAREWELL_SECONDS = 3.0
-"""How long a client that is already late gets to take the final model."""
 
 
 class Run:
@@ -54,18 +49,24 @@ class Run:
         while not self._coordinator.finished:
             await self._round()
         await asyncio.to_thread(self.save)
-        await self._say_farewell()
+        await self._exchanges.part(
+            lambda session: self._send_with_model(session, pb.ServerFrame(finish=pb.Finish())),
+            expected=self._settings.clients,
+        )
         self._folder.record_outside_rounds(self._traffic.take())
         return self._folder.summarize()
 
     def save(self) -> None:
         self._folder.checkpoint(self._coordinator.state)
+        self._saved = self._coordinator.state.round
         self._folder.save_model(self._coordinator)
 
     async def _round(self) -> None:
-        started = time.monotonic()
-        while isinstance(record := await self._attempt(), Retry):
-            log.warning("round %d is tried again: %s", self._recorded + 1, record.reason)
+        started, failed = time.monotonic(), set[str]()
+        while isinstance(record := await self._attempt(failed), Retry):
+            self._lobby.log.warning(
+                "round %d is tried again: %s", self._recorded + 1, record.reason
+            )
             # Back off, so that a fault that repeats itself does not flood the links or the log.
             await self._pause(min(0.1 * max(self._coordinator.attempts - 2, 0), 10))
         try:
@@ -79,30 +80,35 @@ class Run:
         for observer in self._observers:
             observer(record)
 
-    async def _attempt(self) -> RoundRecord | Retry:
+    async def _attempt(self, failed: set[str]) -> RoundRecord | Retry:
+        """Those who have `failed` in this round are asked again only if they are needed."""
         coordinator, lobby = self._coordinator, self._lobby
         await self._exchanges.wait_until(
             lambda: len(lobby.idle()) >= coordinator.quorum, self._name_the_missing
         )
-        available = lobby.idle()
+        available = set(lobby.idle())
+        if len(available - failed) >= coordinator.quorum:
+            available -= failed
         orders = coordinator.open(available)
 
         def ask(session: Session) -> Request:
             order = orders[session.name]
             request = Request("reply", coordinator.reply_limit, order.round)
-            return self._send_with_model(session, pb.ServerFrame(train=order), request)
+            self._send_with_model(session, pb.ServerFrame(train=order), request)
+            return request
 
         def receive(name: str, message: Message[pb.ClientFrame]) -> None:
             coordinator.receive(name, message)
             self._traffic.uplink_buffer_bytes += message.header.reply.buffer_bytes
 
-        await self._exchanges.pose(Question(orders, ask, receive, coordinator.quorum))
+        answered = await self._exchanges.pose(Question(orders, ask, receive, coordinator.quorum))
+        failed |= orders.keys() - answered
         if coordinator.state.layout.dim * len(orders) < _INLINE_WORK:
             outcome = coordinator.close()
         else:
             outcome = await asyncio.to_thread(coordinator.close)
         if isinstance(outcome, RoundRecord):
-            excused = set(available).difference(orders)
+            excused = available.difference(orders)
             absent = set(coordinator.state.roster).difference(outcome.participants, excused)
             self._absences.note(outcome.participants, absent)
         return outcome
@@ -110,7 +116,9 @@ class Run:
     async def _evaluate(self, record: RoundRecord) -> None:
         def ask(session: Session) -> Request:
             header = pb.ServerFrame(evaluate=pb.Evaluate(round=record.round))
-            return self._send_with_model(session, header, Request("evaluation", 0, record.round))
+            request = Request("evaluation", 0, record.round)
+            self._send_with_model(session, header, request)
+            return request
 
         tally = EvaluationTally()
         names = [name for name in self._lobby.idle() if self._lobby.ready[name].can_evaluate]
@@ -124,33 +132,14 @@ class Run:
         ready, grace = self._lobby.ready, self._settings.deadline or SHORTEST_DEADLINE
         await self._pause(grace, unless=lambda: len(ready) >= self._settings.clients)
 
-    async def _say_farewell(self) -> None:
-        """Send the final model, and wait for each stream to close as the sign that it arrived."""
-
-        def ask(session: Session) -> Request:
-            header = pb.ServerFrame(finish=pb.Finish())
-            return self._send_with_model(session, header, Request("close"))
-
-        lobby, tell = self._lobby, partial(Question, ask=ask, receive=lambda *_: None)
-        await self._exchanges.pose(tell(lobby.idle()))
-        give_up = time.monotonic() + _FAREWELL_SECONDS
-        while lobby.ready and (left := give_up - time.monotonic()) > 0:
-            await self._pause(left, unless=lambda: bool(lobby.idle()) or not lobby.ready)
-            await self._exchanges.pose(tell(lobby.idle()))
-        # Whoever is still training finds the model waiting when it is done.
-        for session in lobby.ready.values():
-            ask(session)
-        await self._pause(_FAREWELL_SECONDS / 3, unless=lambda: not lobby.ready)
-
     def _send_with_model(
-        self, session: Session, header: pb.ServerFrame, request: Request
-    ) -> Request:
+        self, session: Session, header: pb.ServerFrame, request: Request | None = None
+    ) -> None:
         broadcast = self._coordinator.broadcast
         message = broadcast.deliver(header, session.holding)
         session.holding = broadcast.current
         self._traffic.downlink_buffer_bytes += broadcast.buffer_bytes(message)
         session.send(message, request)
-        return request
 
     async def _pause(self, seconds: float, unless: Callable[[], bool] = bool) -> None:
         end = time.monotonic() + seconds

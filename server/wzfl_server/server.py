@@ -103,7 +103,7 @@ class Server:
             uploaded = exact.unpack(specs, uploads[source.name].attachment)
             return self._first_model.complete(layout, uploaded)
         except PayloadError as error:
-            log.warning("refused %s: %s", source.name, error)
+            self.lobby.log.warning("refused %s: %s", source.name, error)
             self.lobby.dismiss(source, StatusCode.FAILED_PRECONDITION, str(error))
             return None
 

@@ -85,7 +85,7 @@ class FederationService:
                 del message  # or a large one would stay in memory until the next
         except WzflError as error:
             if not self._lobby.halt:
-                log.warning("refused %s: %s", session.name or context.peer(), error)
+                self._lobby.log.warning("refused %s: %s", session.name or context.peer(), error)
             session.end(StatusCode.FAILED_PRECONDITION, str(error))
 
     async def _write(self, session: Session, context: _Context) -> None:

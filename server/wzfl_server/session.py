@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 from grpc import StatusCode
@@ -12,7 +11,8 @@ from wzfl.pb import federation_pb2 as pb
 from wzfl.wire import Message
 from wzfl_server.broadcast import Holding
 
-_REMEMBERED_TIMES = 20
+_MOST_UNSENT = 4
+"""A client that reads what it answers never has this many messages waiting for it."""
 
 
 @dataclass(eq=False, slots=True)
@@ -32,9 +32,6 @@ class Session:
         self.can_evaluate = False
         self.holding = Holding(0)
         self.request: Request | None = Request("hello")
-        self.recent_seconds: dict[str, deque[float]] = defaultdict(
-            lambda: deque(maxlen=_REMEMBERED_TIMES)
-        )
         self.outbox: asyncio.Queue[Message[pb.ServerFrame]] = asyncio.Queue()
         self.ended: asyncio.Future[tuple[StatusCode, str]] = asyncio.Future()
 
@@ -51,7 +48,8 @@ class Session:
         request = self.request
         if request is None or answer.kind != request.answer_kind:
             raise PayloadError(f"a message of kind {answer.kind} was not asked for")
-        self.recent_seconds[request.answer_kind].append(time.monotonic() - request.sent_at)
+        if self.outbox.qsize() >= _MOST_UNSENT:
+            raise PayloadError("the client answers requests that it has not read")
         self.request = None
         return request
 

@@ -211,12 +211,14 @@ class Evaluation(_message.Message):
     def __init__(self, weight: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class Rejection(_message.Message):
-    __slots__ = ("round", "reason")
+    __slots__ = ("round", "reason", "late")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    LATE_FIELD_NUMBER: _ClassVar[int]
     round: int
     reason: str
-    def __init__(self, round: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
+    late: bool
+    def __init__(self, round: _Optional[int] = ..., reason: _Optional[str] = ..., late: bool = ...) -> None: ...
 
 class Finish(_message.Message):
     __slots__ = ()
