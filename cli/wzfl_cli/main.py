@@ -10,6 +10,7 @@ COMMANDS = {
     "demo": "Train on real data with a server and client processes on this machine.",
     "server": "Coordinate a run. The same command resumes it.",
     "report": "Compare runs on one self-contained HTML page.",
+    "provision": "Make credentials for mutual TLS, or add or revoke a site.",
 }
 
 

@@ -5,21 +5,30 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
 import grpc
 
-from wzfl.errors import LinkError
-from wzfl.limits import quoted
-from wzfl.link import Address, keepalive_options
+from wzfl.errors import CredentialsError, LinkError, SettingsError
+from wzfl.limits import quoted, require_name
+from wzfl.link import DEFAULT_TIMEOUT, HEALTH_CHECK, Address, keepalive_options
 from wzfl.pb import federation_pb2 as pb
 from wzfl.wire import SERVICE, Assembler, Message
+from wzfl_client.diagnosis import lasting_cause
+
+if TYPE_CHECKING:
+    from wzfl.credentials import Credentials, Role
 
 log = logging.getLogger(__name__)
 
 _METHOD = f"/{SERVICE}/Join"
 _BACKOFF_SECONDS = (0.05, 5.0)
 _BACKOFF_GROWTH = 1.3
+_DOUBT_SECONDS = 2.0
+"""How long a fault of the TLS setup must last before it counts as one."""
+_PROBE_SECONDS = 10.0
 _FINAL = {
     grpc.StatusCode.FAILED_PRECONDITION,
     grpc.StatusCode.PERMISSION_DENIED,
@@ -65,11 +74,20 @@ class Stream:
 
 
 class Dialer:
-    """Opens streams to one server, with backoff, until it has been away for `patience` seconds."""
+    """Opens links to one server, with backoff, until it has been away for `patience` seconds."""
 
-    def __init__(self, server: str, insecure: bool, patience: float, link_timeout: float) -> None:
+    def __init__(
+        self,
+        server: str,
+        insecure: bool = False,
+        patience: float = 0,
+        link_timeout: float = DEFAULT_TIMEOUT,
+        credentials: str | Path | None = None,
+    ) -> None:
         self._address = Address.parse(server)
-        self._address.require_plaintext_allowed(insecure)
+        self._folder = None if credentials is None else Path(credentials).expanduser()
+        if self._folder is None:
+            self._address.require_plaintext_allowed(insecure)
         self._patience = patience
         self._options = [
             *keepalive_options(link_timeout),
@@ -77,10 +95,33 @@ class Dialer:
             ("grpc.enable_http_proxy", int(not self._address.is_loopback)),
         ]
         self.succeeded()
+        self._has_succeeded = False
+
+    def name(self, given: str | None) -> str:
+        """The client's name. With credentials it is the certificate's."""
+        if self._folder:
+            certified = _load(self._folder, "site").name
+            if given not in (None, certified):
+                raise CredentialsError(
+                    f"the credentials in {self._folder} are for {certified!r}, not {given!r}: "
+                    "leave the name out, or give that site's own folder"
+                )
+            given = certified
+        if given is None:
+            raise SettingsError("a client needs a name, or credentials that hold one")
+        require_name(given, "client")
+        return given
+
+    def channel(self) -> grpc.Channel:
+        """A new link, for any of the server's services. Renewed credentials take effect here."""
+        if self._folder is None:
+            return grpc.insecure_channel(str(self._address), self._options)
+        tls = grpc.ssl_channel_credentials(*_load(self._folder, "site", "server").as_pem())
+        return grpc.secure_channel(str(self._address), tls, self._options)
 
     @contextmanager
     def open(self, attachment_limit: int) -> Iterator[Stream]:
-        with grpc.insecure_channel(str(self._address), self._options) as channel:
+        with self.channel() as channel:
             stream = Stream(channel, attachment_limit)
             try:
                 yield stream
@@ -88,17 +129,55 @@ class Dialer:
                 stream.close()
 
     def succeeded(self) -> None:
+        self._has_succeeded = True
         self._away_since: float | None = None
         self._backoff = _BACKOFF_SECONDS[0]
+        self._cause: str | None = None
+        self._cause_since = 0.0
 
     def wait_after(self, error: Exception) -> None:
+        """Pause before the next try, or raise if there is no use in one."""
+        cause, now = self.diagnose(str(error)), time.monotonic()
+        if self._away_since is None or cause not in (None, self._cause):
+            log.warning("no link to %s (%s): trying again", self._address, cause or error)
         if self._away_since is None:
-            self._away_since = time.monotonic()
-            log.warning("no link to %s (%s): trying again", self._address, error)
-        if time.monotonic() - self._away_since >= self._patience:
+            self._away_since = now
+        if cause != self._cause:
+            self._cause, self._cause_since = cause, now
+        # Settings that have worked once are not wrong: a captive portal may be in the way.
+        doubt = self._patience if self._has_succeeded else _DOUBT_SECONDS
+        out_of_patience = now - self._away_since >= self._patience
+        if cause and (out_of_patience or now - self._cause_since >= doubt):
+            raise LinkError(f"cannot join {self._address}: {cause}") from None
+        if out_of_patience:
             raise LinkError(
                 f"no link to {self._address} for {self._patience:g} s ({error}): "
                 "check that the server is running there"
             ) from None
         time.sleep(self._backoff * random.SystemRandom().uniform(0.8, 1.2))
         self._backoff = min(self._backoff * _BACKOFF_GROWTH, _BACKOFF_SECONDS[1])
+
+    def diagnose(self, failure: str) -> str | None:
+        """The lasting cause, if any, behind the details of a failed call."""
+        return lasting_cause(failure, self._folder is not None, self._probe_tls)
+
+    def _probe_tls(self) -> str:
+        """Start a handshake that no certificate can complete, and return how it failed."""
+        options = [*self._options, ("grpc.ssl_target_name_override", "probe.invalid")]
+        with grpc.secure_channel(
+            str(self._address), grpc.ssl_channel_credentials(), options
+        ) as channel:
+            check: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(HEALTH_CHECK)
+            try:
+                check(b"", timeout=_PROBE_SECONDS)
+            except grpc.RpcError as error:
+                return error.details() or ""
+        return ""
+
+
+def _load(folder: Path, *roles: "Role") -> "Credentials":
+    from wzfl.credentials import Credentials  # plaintext clients start sooner without it
+
+    credentials = Credentials.load(folder, *roles)
+    credentials.require_usable()
+    return credentials

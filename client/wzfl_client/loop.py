@@ -6,6 +6,7 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -33,8 +34,8 @@ _MOST_TRIES = 3
 
 def join(
     server: str,
-    name: str,
-    parameters: Arrays,
+    name: str | None = None,
+    parameters: Arrays | None = None,
     *,
     buffers: Arrays | None = None,
     frozen: Arrays | None = None,
@@ -42,6 +43,7 @@ def join(
     evaluate: Evaluate | None = None,
     evaluation_weight: float = 1.0,
     privacy: PrivacyBudget | None = None,
+    credentials: str | Path | None = None,
     insecure: bool = False,
     patience: float = 3600.0,
     link_timeout: float = link.DEFAULT_TIMEOUT,
@@ -49,7 +51,7 @@ def join(
     """Take part in the run at `server` (HOST:PORT). Iterate over the result, a `Step` a round.
 
     Args:
-        name: This client's name, unique in the run.
+        name: This client's name, unique in the run. With credentials it is the certificate's.
         parameters: The float tensors to train. All clients bring the same names and shapes.
         buffers: Tensors that are averaged exactly, outside the scheme and the optimizer.
         frozen: Tensors that never change. They must be equal on all clients.
@@ -57,12 +59,13 @@ def join(
         evaluate: Scores the global parameters and buffers on held-out data, when the server asks.
         evaluation_weight: This client's share in the mean of those scores.
         privacy: Refuse any run that would leak more than this.
+        credentials: This site's folder from `wzfl provision`. With it, the link is mutual TLS.
         insecure: Allow plaintext to an address other than loopback.
         patience: Seconds to keep trying while the server cannot be reached.
         link_timeout: Seconds of silence after which the link counts as lost.
     """
-    limits.require_name(name, "client")
-    dialer = Dialer(server, insecure, patience, link_timeout)
+    dialer = Dialer(server, insecure, patience, link_timeout, credentials)
+    name = dialer.name(name)
     groups = {
         role: {key: np.asarray(value) for key, value in (tensors or {}).items()}
         for role, tensors in zip(Role, (parameters, buffers, frozen), strict=True)

@@ -95,6 +95,8 @@ class RunSettings(BaseSettings):
 
     listen: Annotated[str, ADJUSTABLE] = link.DEFAULT_ADDRESS
     """HOST:PORT to serve on."""
+    credentials: Annotated[Path | None, ADJUSTABLE] = None
+    """The server's folder from `wzfl provision`. With it, every link is mutual TLS."""
     insecure: Annotated[bool, ADJUSTABLE] = False
     """Allow plaintext on an address other than loopback."""
     link_timeout: Annotated[float, ADJUSTABLE, Field(ge=1, le=86_400)] = link.DEFAULT_TIMEOUT

@@ -23,5 +23,9 @@ class LinkError(WzflError):
     """The server refused this client, stopped the run or cannot be reached."""
 
 
+class CredentialsError(WzflError):
+    """A key or a certificate is missing, or does not let its holder in."""
+
+
 class PrivacyError(WzflError):
     """Going on would leak more than the client allows."""

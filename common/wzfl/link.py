@@ -10,6 +10,9 @@ DEFAULT_ADDRESS = "127.0.0.1:7700"
 DEFAULT_TIMEOUT = 120.0
 """Seconds of silence that end a link. A ping may queue this long behind a model on a slow one."""
 
+HEALTH_SERVICE = "grpc.health.v1.Health"
+HEALTH_CHECK = f"/{HEALTH_SERVICE}/Check"
+
 ChannelOptions = list[tuple[str, int]]
 
 

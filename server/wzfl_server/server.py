@@ -111,7 +111,8 @@ class Server:
 @asynccontextmanager
 async def serving(settings: RunSettings) -> AsyncIterator[Server]:
     """Hold the run folder and the port. On the way out, tell the clients why the server left."""
-    Address.parse(settings.listen).require_plaintext_allowed(settings.insecure)
+    if not settings.credentials:
+        Address.parse(settings.listen).require_plaintext_allowed(settings.insecure)
     with RunFolder(settings) as folder:
         server = Server(settings, folder)
         lobby = server.lobby

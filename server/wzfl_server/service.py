@@ -7,9 +7,11 @@ from typing import TypeAlias
 
 import grpc
 from grpc import StatusCode
+from grpc_health.v1 import health, health_pb2_grpc
 
 from wzfl.config import RunSettings
-from wzfl.errors import SettingsError, WzflError
+from wzfl.errors import CredentialsError, SettingsError, WzflError
+from wzfl.limits import quoted
 from wzfl.link import Address, keepalive_options
 from wzfl.pb import federation_pb2 as pb
 from wzfl.wire import SERVICE, Assembler
@@ -26,10 +28,18 @@ _Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 
 def listen(settings: RunSettings, service: "FederationService") -> tuple[grpc.aio.Server, Address]:
-    """A server that is bound but not started, and its address, with any port 0 filled in."""
-    address = Address.parse(settings.listen)
+    """A server that is bound but not started, and its address, with any port 0 filled in.
+
+    With credentials, every service on it is behind the gatekeeper.
+    """
+    address, gatekeeper = Address.parse(settings.listen), None
+    if settings.credentials:
+        from wzfl_server.gatekeeper import Gatekeeper  # plaintext runs start sooner without it
+
+        gatekeeper = Gatekeeper(settings.credentials)
     server = grpc.aio.server(
         handlers=[service.handler()],
+        interceptors=[gatekeeper] if gatekeeper else None,
         maximum_concurrent_rpcs=2 * settings.clients + _SPARE_STREAMS,
         options=[
             *keepalive_options(settings.link_timeout),
@@ -37,13 +47,27 @@ def listen(settings: RunSettings, service: "FederationService") -> tuple[grpc.ai
             ("grpc.so_reuseport", 0),  # or a second server would silently share the port
         ],
     )
+    health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
     try:
-        return server, address._replace(port=server.add_insecure_port(str(address)))
+        if gatekeeper:
+            port = server.add_secure_port(str(address), gatekeeper.tls())
+        else:
+            port = server.add_insecure_port(str(address))
     except RuntimeError:
         raise SettingsError(
             f"cannot listen on {address}: the port is in use or the host is not this machine; "
             "choose another with --listen"
         ) from None
+    return server, address._replace(port=port)
+
+
+def require_own_name(context: _Context, name: str) -> None:
+    """Every service calls this on a name that a client claims. Under TLS, the claim is checked."""
+    for certified in context.auth_context().get("x509_common_name", ()):
+        if certified != name.encode():
+            raise CredentialsError(
+                f"the certificate is for {certified.decode()}, which cannot act as {quoted(name)}"
+            )
 
 
 class FederationService:
@@ -81,6 +105,8 @@ class FederationService:
                 self._traffic.uplink_bytes += len(data)
                 limit = session.request.attachment_limit if session.request else 0
                 if message := assembler.feed(data, limit):
+                    if message.kind == "hello":
+                        require_own_name(context, message.header.hello.name)
                     await self._lobby.handle(session, message)
                 del message  # or a large one would stay in memory until the next
         except WzflError as error:

@@ -25,6 +25,7 @@ def train(options):
     membership = join(
         options.server,
         name=f"site-{options.index}",
+        credentials=options.credentials,
         parameters={"w": np.zeros(options.dim, np.float32)},
     )
     for step in membership:
@@ -38,6 +39,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--server", required=True)
     parser.add_argument("--index", type=int, required=True)
+    parser.add_argument("--credentials")
     parser.add_argument("--dim", type=int, default=DIM)
     parser.add_argument("--jitter", type=float, default=0, help="the longest pause before a reply")
     try:
