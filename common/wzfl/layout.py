@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import xxhash
 from numpy.typing import ArrayLike, NDArray
@@ -16,9 +15,10 @@ from wzfl.arrays import Tensors, Vector
 from wzfl.errors import PayloadError
 from wzfl.pb import federation_pb2 as pb
 
-_FLOATS = (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)
-_OTHERS = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
-_DTYPES = {np.dtype(kind).name: np.dtype(kind) for kind in (*_FLOATS, *_OTHERS)}
+_FLOATS = {"float16", "bfloat16", "float32", "float64"}
+_DTYPES = (
+    _FLOATS | {"bool"} | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+)
 
 
 class Role(IntEnum):
@@ -48,7 +48,7 @@ class Spec:
 
     @property
     def floating(self) -> bool:
-        return self.dtype in _FLOATS
+        return self.dtype.name in _FLOATS
 
     def pick(self, tensors: Mapping[str, ArrayLike]) -> NDArray[Any]:
         """This tensor out of `tensors`, which must hold real numbers of its shape."""
@@ -187,10 +187,17 @@ def raw(array: NDArray[Any]) -> memoryview:
     return array.ravel().view(np.uint8).data
 
 
+def bfloat16() -> np.dtype[Any]:
+    """Teaches NumPy the type, which takes as long as all of a client's other imports."""
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
 def _dtype(tensor: str, name: str) -> np.dtype[Any]:
     if name not in _DTYPES:
         raise PayloadError(f"tensor {tensor[:80]!r} has the unsupported type {name[:80]!r}")
-    return _DTYPES[name]
+    return bfloat16() if name == "bfloat16" else np.dtype(name)
 
 
 def _require_at_most(count: int, limit: int, what: str) -> None:

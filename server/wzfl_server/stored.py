@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 from wzfl.arrays import Tensors
 from wzfl.errors import StorageError
 from wzfl.files import replacing
-from wzfl.layout import raw
+from wzfl.layout import bfloat16, raw
 
 FORMAT_VERSION = 1
 
@@ -33,7 +33,10 @@ def read_tensors(path: Path) -> tuple[Tensors, dict[str, str]]:
     try:
         with safe_open(path, "numpy") as file:
             notes = file.metadata() or {}
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            names = file.keys()
+            if any(file.get_slice(name).get_dtype() == "BF16" for name in names):
+                bfloat16()
+            tensors = {name: file.get_tensor(name) for name in names}
     except (OSError, SafetensorError, TypeError, ValueError, AttributeError) as error:
         raise StorageError(f"cannot read {path}: {error}") from None
     if (version := notes.get("wzfl_format")) is not None:

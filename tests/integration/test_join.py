@@ -31,7 +31,8 @@ def test_sending_parameters_is_fedavg_and_the_arrays_are_the_users_own(federatio
 
 def test_rounding_to_half_precision_does_not_count_as_training(federation):
     start = federation.folder / "start.safetensors"
-    save_file({name: np.full(4, 1.0003, np.float32) for name in ("half", "brain")}, start)
+    between = {name: np.full(4, 1.0003, np.float32) for name in ("half", "brain")}
+    save_file(between | {"unused": np.ones(1, bfloat16)}, start)
     server = federation.server(clients=1, rounds=2, scheme="none", initial_model=start)
 
     parameters = {"half": np.zeros(4, np.float16), "brain": np.zeros(4, bfloat16)}
