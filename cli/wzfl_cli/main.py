@@ -11,6 +11,7 @@ COMMANDS = {
     "server": "Coordinate a run. The same command resumes it.",
     "report": "Compare runs on one self-contained HTML page.",
     "provision": "Make credentials for mutual TLS, or add or revoke a site.",
+    "health": "Check that a server is up and lets these credentials in.",
 }
 
 
@@ -25,9 +26,10 @@ def main() -> None:
     try:
         app(prog_name="wzfl")
     except Exception as error:
-        from wzfl.errors import WzflError  # importing wzfl would slow down `wzfl --help`
+        from wzfl.errors import WzflError  # these imports would slow down `wzfl --help`
+        from wzfl_cli.terminal import show_failure
 
         if not isinstance(error, WzflError):
             raise
-        print(f"wzfl: {error}", file=sys.stderr)
+        show_failure(error)
         sys.exit(error.exit_code)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,15 +23,21 @@ def command(
     ] = None,
     **flags: Any,
 ) -> None:
-    start_logging()
-    asyncio.run(_serve(load_settings(file, flags)))
+    settings = load_settings(file, flags)
+    start_logging(log_format=settings.log_format)
+    asyncio.run(_serve(settings))
 
 
 async def _serve(settings: RunSettings) -> None:
     async with serving(settings) as server:
         stop_on_signals(server)
-        with showing_progress(settings.scheme, settings.rounds) as show:
-            summary = await server.run([show])
+        with ExitStack() as stack:
+            observers = [stack.enter_context(showing_progress(settings.scheme, settings.rounds))]
+            if address := settings.prometheus_address:
+                from wzfl_server.prometheus import exporting  # other runs start sooner without it
+
+                observers.append(stack.enter_context(exporting(server, address)))
+            summary = await server.run(observers)
     if clipped := summary["totals"]["clipped"]:
         log.warning("%d updates were longer than --norm-bound and were clipped", clipped)
     log.info("finished: the model is in %s", settings.out)

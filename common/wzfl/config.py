@@ -101,6 +101,10 @@ class RunSettings(BaseSettings):
     """Allow plaintext on an address other than loopback."""
     link_timeout: Annotated[float, ADJUSTABLE, Field(ge=1, le=86_400)] = link.DEFAULT_TIMEOUT
     """Seconds of silence after which a client's link counts as lost."""
+    prometheus: Annotated[str | int | None, ADJUSTABLE] = None
+    """Serve metrics on this PORT of loopback, or on HOST:PORT. Default: off."""
+    log_format: Annotated[Literal["plain", "json"] | None, ADJUSTABLE] = None
+    """Default: a progress bar on a terminal, and plain lines elsewhere."""
 
     settings: Annotated[dict[str, Any], ADJUSTABLE] = Field(default_factory=dict)
     """Your own values, which clients see as step.settings."""
@@ -126,7 +130,18 @@ class RunSettings(BaseSettings):
             raise ValueError(f"--sample must be at most --clients, which is {self.clients}")
         if self.quorum > self.clients_per_round:
             raise ValueError(f"--min-clients must be at most {self.clients_per_round}")
+        if (address := self.prometheus_address) and not (address.is_loopback or self.insecure):
+            raise ValueError(
+                f"metrics are plain HTTP, so serving them on {address} needs --insecure"
+            )
         return self
+
+    @property
+    def prometheus_address(self) -> link.Address | None:
+        if self.prometheus is None:
+            return None
+        text = str(self.prometheus)
+        return link.Address.parse(f"127.0.0.1:{text}" if text.isdigit() else text)
 
     @property
     def has_domain(self) -> bool:

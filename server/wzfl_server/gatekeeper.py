@@ -26,8 +26,9 @@ from wzfl.credentials import (
 from wzfl.errors import CredentialsError
 from wzfl.limits import quoted
 from wzfl.link import HEALTH_SERVICE
+from wzfl_server.throttled_log import ThrottledLog
 
-log = logging.getLogger(__name__)
+log = ThrottledLog(logging.getLogger(__name__), burst=100)
 
 _RECHECK_SECONDS = 1.0
 
