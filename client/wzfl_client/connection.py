@@ -40,6 +40,13 @@ class LinkLostError(LinkError):
     """The stream ended, and a new one may work."""
 
 
+def link_error(error: grpc.RpcError) -> LinkError:
+    reason = quoted(error.details() or "")
+    if error.code() in _FINAL:
+        return LinkError(f"the server refused this client: {reason}")
+    return LinkLostError(reason)
+
+
 class Stream:
     def __init__(self, channel: grpc.Channel, attachment_limit: int) -> None:
         self._outbox: SimpleQueue[Message[pb.ClientFrame] | None] = SimpleQueue()
@@ -58,10 +65,7 @@ class Stream:
                 if message := self._assembler.feed(data, self._limit):
                     return message
         except grpc.RpcError as error:
-            reason = quoted(error.details() or "")
-            if error.code() in _FINAL:
-                raise LinkError(f"the server refused this client: {reason}") from None
-            raise LinkLostError(reason) from None
+            raise link_error(error) from None
         raise LinkLostError("the server closed the stream")
 
     def close(self) -> None:

@@ -34,13 +34,26 @@ class RunSettings(BaseSettings):
     clients: Annotated[int, ADJUSTABLE, Field(ge=1, le=limits.CLIENTS)]
     """How many clients the run waits for before its first round."""
     rounds: Annotated[PositiveInt, ADJUSTABLE] = 100
-    """Rounds in all. A larger number extends a finished run."""
+    """Rounds in all (300 with --model). A larger number extends a finished run."""
     out: Annotated[Path, ADJUSTABLE] = Path("wzfl-run")
     """The run folder. An unfinished run in it is resumed."""
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
     """The seed of all shared randomness."""
     initial_model: Annotated[Path | None, ADJUSTABLE] = None
     """A safetensors file to start from. Default: the model of the client whose name sorts first."""
+
+    model: Literal["logistic", "linear", "mlp"] | None = None
+    """Train this on the tables of `wzfl client`. Default: the clients bring the model."""
+    label: str | None = None
+    """For --model: the column to predict."""
+    target: Literal["class", "number"] | None = None
+    """For mlp: class or number. Default: class for text, or for up to 20 whole numbers."""
+    ignore: str | None = None
+    """For --model: columns to leave out, with commas between."""
+    categorical: str | None = None
+    """For --model: columns whose numbers are codes, not amounts, with commas between."""
+    schema_file: Annotated[Path | None, ADJUSTABLE] = None
+    """For --model: the schema.json of an earlier run, so that no site sends a summary."""
 
     scheme: str = "auto"
     """auto, wz-sgd, ratq, none, ldp, rcd or an installed plug-in."""
@@ -136,6 +149,25 @@ class RunSettings(BaseSettings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_tables(self) -> Self:
+        if not self.model:
+            for name in ("label", "target", "ignore", "categorical", "schema_file"):
+                if getattr(self, name):
+                    raise ValueError(f"{flag(name)} needs --model logistic, linear or mlp")
+        elif not (self.label or "").strip():
+            raise ValueError("--model needs --label, the column to predict")
+        elif self.target and self.model != "mlp":
+            raise ValueError("--target is for mlp: logistic predicts a class, linear a number")
+        elif self.initial_model:
+            raise ValueError("give --model or --initial-model, not both")
+        elif "epsilon" in self.options and not self.schema_file:
+            raise ValueError(
+                "the summaries that --model asks for are not private: give --schema-file, "
+                "from a run on public rows"
+            )
+        return self
+
     @property
     def prometheus_address(self) -> link.Address | None:
         if self.prometheus is None:
@@ -174,7 +206,7 @@ def make_settings(**values: Any) -> RunSettings:
         fix = f"did you mean {close[0]}?" if close else "your own values go under [settings]"
         raise SettingsError(f"unknown setting {name!r}: {fix}")
     try:
-        return RunSettings(**values)
+        return RunSettings(**_table_defaults(values) | values)
     except ValidationError as error:
         fault = error.errors()[0]
         if not fault["loc"]:
@@ -193,6 +225,16 @@ def load_settings(file: Path | None, flags: Mapping[str, Any]) -> RunSettings:
 
 def flag(setting: str) -> str:
     return "--" + setting.replace("_", "-")
+
+
+def _table_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Every table is scaled alike, so one optimizer suits them all."""
+    if not values.get("model"):
+        return {}
+    defaults = {"rounds": 300, "evaluate_every": 10, "optimizer": "adam", "schedule": "cosine"}
+    if values.get("optimizer", "adam") == "adam" and values.get("schedule") != "lemma":
+        defaults["lr"] = 0.01 if values["model"] == "mlp" else 0.1
+    return defaults
 
 
 def _read_file(file: Path | None) -> dict[str, Any]:

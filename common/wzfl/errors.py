@@ -19,6 +19,10 @@ class StorageError(WzflError):
     """A file cannot be read or written, or writing it would destroy something."""
 
 
+class TableError(WzflError, ValueError):
+    """A table cannot be read without guessing, or does not fit the run."""
+
+
 class LinkError(WzflError):
     """The server refused this client, stopped the run or cannot be reached."""
 

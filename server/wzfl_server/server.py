@@ -27,6 +27,7 @@ from wzfl_server.run_folder import RunFolder
 from wzfl_server.service import FederationService, listen
 from wzfl_server.session import Request, Session
 from wzfl_server.state import TrainingState
+from wzfl_server.tables.desk import Desk
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,9 @@ class Server:
 
     def __init__(self, settings: RunSettings, folder: RunFolder) -> None:
         self.settings, self.folder = settings, folder
-        self._first_model = FirstModel(None if folder.resumed else settings.initial_model)
+        self.desk = Desk(settings, folder) if settings.model else None
+        initial_model = None if folder.resumed else settings.initial_model
+        self._first_model = self.desk or FirstModel(initial_model)
         self.lobby = Lobby(settings, self._first_model)
         self.traffic = Traffic()
         if folder.resumed:
@@ -118,6 +121,8 @@ async def serving(settings: RunSettings) -> AsyncIterator[Server]:
         lobby = server.lobby
         service = FederationService(lobby, server.traffic, settings.link_timeout)
         listener, server.address = listen(settings, service)
+        if server.desk:
+            listener.add_generic_rpc_handlers([server.desk.handler(lobby, server.traffic)])
         await listener.start()
         log.info("listening on %s: 0 of %d connected", server.address, settings.clients)
         ticker = asyncio.create_task(_tick(lobby))

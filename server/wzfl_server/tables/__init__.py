@@ -1,0 +1,1 @@
+"""The server's part in training on tables: bringing the sites to one schema."""
