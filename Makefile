@@ -5,13 +5,17 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto $(wildcard proto/wzfl/pb/*.proto)
 
-.PHONY: demo test test-install lint proto
+.PHONY: demo test test-flower test-install lint proto
 
 demo: $(VENV)/has-wzfl
 	$(BIN)/wzfl demo
 
 test: $(VENV)/has-test
 	$(BIN)/pytest -q --numprocesses=auto
+
+# The plug-in against the real Flower package, once through a SuperLink.
+test-flower: $(VENV)/has-test $(VENV)/has-flower
+	$(BIN)/pytest -q tests/flower
 
 # A wheel and a git URL, each in a new environment.
 test-install: $(VENV)/has-test

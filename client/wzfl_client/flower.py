@@ -1,0 +1,114 @@
+"""The client's half of the Flower plug-in: `ClientApp(mods=[wzfl_mod])`."""
+
+from logging import WARNING
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, RecordDict
+from flwr.clientapp.typing import ClientAppCallable
+from flwr.common import log
+from flwr.common.constant import ErrorCode
+
+from wzfl.arrays import Tensors
+from wzfl.errors import PayloadError, WzflError
+from wzfl.flower import KEY, Answer, Order, only_arrays, to_arrays, to_tensors, with_arrays
+from wzfl.layout import Layout, Spec
+from wzfl.schemes import ClientState
+from wzfl.terms import Terms
+from wzfl_client.replica import Replica
+from wzfl_client.responder import Contribution, reply
+from wzfl_client.step import Step
+
+# The process ends after each message, so all that must last is in `context.state`, under these.
+_MEMORY = "wzfl.memory"
+_TRAINED_FOR = "wzfl.trained-for"
+_KEPT = "wzfl.reply."
+_MOST_STATE_BYTES = 2**30
+"""Flower passes a context on as one protobuf message, which cannot exceed 2 GiB."""
+
+
+def wzfl_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """Compress the arrays of a train reply, if the server's strategy is `WzFedAvg`.
+
+    List it first among the mods, so that the others see ordinary arrays.
+    """
+    if KEY not in message.content.config_records:
+        return call_next(message, context)
+    record = message.content.config_records[KEY]
+    message.content = RecordDict({k: v for k, v in message.content.items() if k != KEY})
+    try:
+        order = Order.from_record(record)
+        received = to_tensors(only_arrays(message.content))  # training may empty the record
+        response = _train_once(message, context, call_next, order.first_attempt)
+        if response.has_content():
+            response.content = _compress(response.content, received, order, context.state)
+    except WzflError as error:
+        log(WARNING, "wzfl: %s", error)
+        return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, f"wzfl: {error}"), reply_to=message)
+    finally:
+        _limit(context.state)
+    return response
+
+
+def _limit(state: RecordDict) -> None:
+    """Forget what is too large to keep. That costs delta coding, and a retry trains again."""
+    own = {key: record for key, record in state.items() if key.startswith(f"{KEY}.")}
+    if sum(record.count_bytes() for record in own.values()) > _MOST_STATE_BYTES:
+        for key in own:
+            del state[key]
+
+
+def _train_once(
+    message: Message, context: Context, call_next: ClientAppCallable, first_attempt: int
+) -> Message:
+    """The app's reply. It is kept for a round, so that a retry codes the same update again."""
+    state, stamp = context.state, ConfigRecord({"attempt": first_attempt})
+    kept = {key.removeprefix(_KEPT): state[key] for key in state if key.startswith(_KEPT)}
+    if state.get(_TRAINED_FOR) == stamp:
+        return Message(RecordDict(kept), reply_to=message)
+    for key in kept:
+        del state[_KEPT + key]
+    state.pop(_TRAINED_FOR, None)
+    response = call_next(message, context)
+    if response.has_content():
+        context.state.update({_KEPT + key: record for key, record in response.content.items()})
+        context.state[_TRAINED_FOR] = stamp
+    return response
+
+
+def _compress(
+    content: RecordDict, received: Tensors, order: Order, state: RecordDict
+) -> RecordDict:
+    layout, trained = Layout.from_proto(order.layout), to_tensors(only_arrays(content))
+    replica = Replica(layout, received) if _fits(received, layout) else None
+    if not (replica and replica.checksum == order.model_checksum and _fits(trained, layout)):
+        return content  # no difference from the server's model exists, but FedAvg can use these
+    scheme = Terms.of(order.welcome, layout.dim).scheme
+    own = ClientState(to_tensors(state.array_records.get(_MEMORY, ArrayRecord())))
+    coded = reply(scheme, own, order.train, _contribution(replica, trained))
+    state[_MEMORY] = to_arrays(own.memory)
+    pairs = ((received[spec.name], trained[spec.name]) for spec in layout.trained)
+    traits = np.array([((new != old).any(), (new < 0).any()) for old, new in pairs])
+    return with_arrays(content, Answer(coded, traits).to_record())
+
+
+def _fits(tensors: Tensors, layout: Layout) -> bool:
+    def holds(spec: Spec) -> bool:
+        tensor = tensors[spec.name]
+        widest = np.float64 if spec.dtype == np.float32 else spec.dtype  # updates are float32
+        return tensor.shape == spec.shape and np.can_cast(tensor.dtype, widest)
+
+    return tensors.keys() == {spec.name for spec in layout.specs} and all(map(holds, layout.specs))
+
+
+def _contribution(replica: Replica, trained: Tensors) -> Contribution:
+    """The weight and the metrics are left out: they stay in the app's own MetricRecord."""
+    outcomes: list[Contribution | PayloadError] = []
+    parameters, buffers = (
+        {spec.name: trained[spec.name] for spec in specs}
+        for specs in (replica.layout.trained, replica.layout.buffers)
+    )
+    step = Step(0, {}, replica, np.empty_like(replica.model), outcomes.append)
+    step.send_parameters(parameters, buffers=buffers)
+    if isinstance(outcome := outcomes[0], PayloadError):
+        raise outcome
+    return outcome

@@ -1,0 +1,356 @@
+"""WzFedAvg and wzfl_mod beside Flower's own FedAvg, through the real Strategy.start."""
+
+import itertools
+import random
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.clientapp.mod import LocalDpMod
+from flwr.serverapp.strategy import DifferentialPrivacyServerSideFixedClipping, FedAdam, FedAvg
+
+from flower.grids import LocalGrid, WatchedGrid
+from wzfl.errors import SettingsError
+from wzfl.flower import KEY, Order, only_arrays, to_arrays, to_tensors
+from wzfl.schemes import Retry
+from wzfl.schemes.auto import Auto
+from wzfl_client.flower import wzfl_mod
+from wzfl_server.flower import WzFedAvg
+
+DIM, NODES = 8192, 3
+FLAT = {"w": np.zeros(DIM, np.float32)}
+
+
+def target(index, shape=DIM):
+    return np.random.default_rng(index).normal(size=shape)
+
+
+def descend(model, index):
+    return {
+        name: (x + (target(index, x.shape) - x) / 2).astype(x.dtype) for name, x in model.items()
+    }
+
+
+def drift(model, index):
+    """The same update every round, which delta coding learns."""
+    return {"w": model["w"] + target(index).astype(np.float32)}
+
+
+def client(train=descend, mods=(wzfl_mod,), weights=(1, 2, 5), weight_key="num-examples"):
+    app = ClientApp(mods=list(mods))
+
+    def metrics(context, **values):
+        index = context.node_config["partition-id"]
+        return MetricRecord({weight_key: weights[index], "index": [index, 1]} | values)
+
+    @app.train()
+    def _(message, context):
+        assert KEY not in message.content or wzfl_mod not in mods
+        model = to_tensors(only_arrays(message.content))
+        trained = to_arrays(train(model, context.node_config["partition-id"]))
+        content = RecordDict({"trained": trained, "report": metrics(context)})
+        return Message(content, reply_to=message)
+
+    @app.evaluate()
+    def _(message, context):
+        size = sum(x.size for x in to_tensors(only_arrays(message.content)).values())
+        return Message(RecordDict({"report": metrics(context, size=size)}), reply_to=message)
+
+    return app
+
+
+def grid_of(app, **options):
+    return WatchedGrid(LocalGrid([app] * NODES), **options)
+
+
+def run(strategy, grid, model=FLAT, rounds=2):
+    random.seed(0)  # Flower samples with it
+    return strategy.start(grid, to_arrays(model), rounds)
+
+
+def final(*arguments, **options):
+    return to_tensors(run(*arguments, **options).arrays)
+
+
+def error(model, reference):
+    return np.sum((model["w"] - reference["w"]) ** 2) / np.sum(reference["w"] ** 2)
+
+
+def assert_alike(model, reference):
+    assert list(model) == list(reference)
+    for name, tensor in model.items():
+        assert tensor.dtype == reference[name].dtype
+        tolerance = 4e-3 if tensor.dtype == np.float16 else 1e-5
+        np.testing.assert_allclose(tensor, reference[name], atol=tolerance)
+
+
+def test_without_compression_it_is_fedavg_with_the_same_arguments():
+    options = {
+        "min_evaluate_nodes": 1,
+        "weighted_by_key": "rows",
+        "arrayrecord_key": "model",
+        "configrecord_key": "knobs",
+        "train_metrics_aggr_fn": lambda contents, key: MetricRecord(
+            {"rows": sorted(content["report"][key] for content in contents)}
+        ),
+    }
+    model = {
+        "z": np.ones((3, 5), np.float16),
+        "a": np.zeros(7, np.float64),
+        "m": np.ones((2, 2), np.float32),
+    }
+    grids = [grid_of(client(weight_key="rows")) for _ in range(2)]
+    plain = run(FedAvg(0.7, 0.4, **options), grids[0], model, 5)
+    ours = run(WzFedAvg(0.7, 0.4, scheme="none", **options), grids[1], model, 5)
+    assert_alike(to_tensors(ours.arrays), to_tensors(plain.arrays))
+    assert ours.train_metrics_clientapp == plain.train_metrics_clientapp
+    assert ours.evaluate_metrics_clientapp == plain.evaluate_metrics_clientapp
+    assert list(grids[1].sent[0][0].content) == ["model", "knobs", KEY]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"bits": 4},
+        {"bits": 4, "scheme_options": {"client_memory": False}},
+        {"scheme": "ratq", "scheme_options": {"norm_bound": 60}},
+    ],
+)
+def test_schemes_stay_near_fedavg(options):
+    model = final(WzFedAvg(**options), grid_of(client()))
+    assert 0 < error(model, final(FedAvg(), grid_of(client()))) < 0.15
+
+
+def test_references_last_between_messages_and_survive_losses():
+    def errors(strategy):
+        """Of each round's step."""
+        local, models = LocalGrid([client(drift)] * NODES), []
+        grid = WatchedGrid(local, drop=lambda exchange, node: exchange in (5, 6) and node == 102)
+
+        def keep(round, arrays):
+            models.append(arrays["w"].numpy())
+            if round == 8:
+                local.contexts[100].state = RecordDict()
+
+        strategy.start(grid, to_arrays(FLAT), 14, evaluate_fn=keep)
+        return np.diff(models, axis=0)
+
+    ours, plain = errors(WzFedAvg(fraction_evaluate=0)), errors(FedAvg(fraction_evaluate=0))
+    noise = np.mean((ours - plain) ** 2, axis=1)
+    assert noise[6] < noise[0] / 20  # the node whose replies were dropped kept its reference
+    assert noise[7] < noise[8] < noise[0] / 5  # the node that lost its state starts again, alone
+    assert noise[13] < noise[8] / 20
+
+
+def doubt(monkeypatch, attempts):
+    """Make the scheme ask for a retry after these attempts, counted from 1."""
+    numbers, decode = itertools.count(1), Auto.decode
+    monkeypatch.setattr(
+        Auto, "decode", lambda *call: Retry("doubt") if next(numbers) in attempts else decode(*call)
+    )
+
+
+def test_a_retry_codes_the_same_updates_under_new_attempt_numbers(monkeypatch):
+    doubt(monkeypatch, attempts={1, 2, 4})
+    trainings = Counter()
+
+    def counted(model, index):
+        trainings[index] += 1
+        return descend(model, index)
+
+    grid = grid_of(client(counted))
+    model = final(WzFedAvg(bits=8), grid)
+    assert error(model, final(FedAvg(), grid_of(client()))) < 1e-3
+    assert trainings == dict.fromkeys(range(NODES), 2)
+    assert len(set(attempts(grid))) == len(grid.sent) == 5
+
+
+def attempts(grid):
+    return [Order.from_record(messages[0].content[KEY]).train.attempt for messages in grid.sent]
+
+
+def test_a_node_keeps_nothing_of_a_model_too_large_for_its_context(monkeypatch):
+    doubt(monkeypatch, attempts={2})
+    monkeypatch.setattr("wzfl_client.flower._MOST_STATE_BYTES", DIM)
+    grid = LocalGrid([client()] * NODES)
+    assert error(final(WzFedAvg(bits=8), grid), final(FedAvg(), grid_of(client()))) < 1e-3
+    assert not any(context.state for context in grid.contexts.values())
+
+
+def test_endless_retries_leave_the_model_as_it_was(monkeypatch, caplog):
+    doubt(monkeypatch, attempts=range(100))
+    result = run(WzFedAvg(), grid_of(client()), rounds=1)
+    assert not result.arrays
+    assert "left out this round's compressed replies: doubt" in caplog.text
+
+
+def test_a_second_strategy_on_the_same_nodes_shares_nothing_with_the_first():
+    grid, other = grid_of(client()), {"w": np.full(DIM // 2, -3, np.float32)}
+    run(WzFedAvg(), grid, rounds=1)
+    model = final(WzFedAvg(bits=8), grid, other)
+    assert error(model, final(FedAvg(), grid_of(client()), other)) < 1e-3
+    assert len(set(attempts(grid))) == 3
+
+
+def test_a_round_with_no_replies_is_skipped():
+    def grid():
+        return grid_of(client(), drop=lambda exchange, node: exchange == 1)
+
+    assert_alike(final(WzFedAvg(scheme="none"), grid()), final(FedAvg(), grid()))
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_batch_norm_statistics_and_counters_are_exact(named):
+    model = {
+        "conv.weight": np.zeros(DIM, np.float32),
+        "norm.weight": np.ones(16, np.float32),
+        "norm.bias": np.zeros(16, np.float32),
+        "norm.running_mean": np.zeros(16, np.float32),
+        "norm.running_var": np.ones(16, np.float32),
+        "norm.num_batches_tracked": np.array(2**60),
+        "mask": np.array([[0, -np.inf]], np.float32),
+    }
+    names = list(model) if named else list(map(str, range(len(model))))
+
+    def train(model, index):
+        *weights, mean, _, count, mask = model.values()
+        moved = descend(dict(enumerate([*weights, mean])), index).values()
+        variance = np.geomspace(1e-9, index + 1, 16, dtype=np.float32)
+        return dict(zip(names, [*moved, variance, count + 8 * index, mask], strict=True))
+
+    model = dict(zip(names, model.values(), strict=True))
+    ours, plain = (final(kind(), grid_of(client(train)), model) for kind in (WzFedAvg, FedAvg))
+    assert not np.allclose(ours[names[0]], plain[names[0]], atol=1e-3)
+    for name in names[3], names[4], names[6]:
+        np.testing.assert_allclose(ours[name], plain[name], rtol=1e-5)
+    assert ours[names[5]].dtype == np.int64
+    assert ours[names[5]].item() == 2**60 + 24
+
+
+def test_noise_neither_moves_a_frozen_layer_nor_makes_a_hidden_variance_negative():
+    model = {"a": np.zeros(99, np.float32), "b": np.full(77, -0.1), "c": np.zeros(DIM, np.float32)}
+
+    def train(model, index):
+        variance = np.geomspace(1e-9, 1, 99, dtype=np.float32)
+        return descend(model, index) | {"a": variance, "b": model["b"]}
+
+    result = final(WzFedAvg(), grid_of(client(train)), model, rounds=1)
+    assert result["a"].min() >= 0 > result["c"].min()
+    np.testing.assert_array_equal(result["b"], model["b"])
+
+
+@pytest.mark.parametrize("with_mod", [[], [0], [0, 2]])
+def test_nodes_without_the_mod_count_as_in_fedavg(with_mod, caplog):
+    def grid():
+        return LocalGrid([client(mods=[wzfl_mod] * (i in with_mod)) for i in range(NODES)])
+
+    assert_alike(final(WzFedAvg(scheme="none"), grid()), final(FedAvg(), grid()))
+    assert f"{NODES - len(with_mod)} of 3 replies came uncompressed: list wzfl_mod" in caplog.text
+
+
+def test_the_mod_is_idle_under_another_strategy():
+    plain = final(FedAvg(), grid_of(client(mods=[])))
+    np.testing.assert_array_equal(final(FedAvg(), grid_of(client()))["w"], plain["w"])
+
+
+@pytest.mark.parametrize(
+    "first", [{}, FLAT | {"private": np.ones(3)}, {"w": np.zeros(DIM, int)}, {"w": np.zeros(5)}]
+)
+def test_replies_of_another_form_cost_one_uncompressed_round(first):
+    def train(model, index):
+        return {"w": target(index).astype(np.float32), "steps": np.array([3, 4])}
+
+    grid = grid_of(client(train))
+    model = final(WzFedAvg(fraction_evaluate=0), grid, first, rounds=6)
+    assert error(model, final(FedAvg(), grid_of(client(train)), first)) < 1
+    np.testing.assert_array_equal(model["steps"], np.array([3, 4]), strict=True)
+    assert grid.uplink_bytes < 1.5 * NODES * FLAT["w"].nbytes
+
+
+def test_a_weight_of_zero_adds_nothing():
+    app = client(weights=(0, 2, 5))
+    assert_alike(final(WzFedAvg(scheme="none"), grid_of(app)), final(FedAvg(), grid_of(app)))
+
+
+def fail(message, context, call_next):
+    return Message(Error(0, "out of memory"), reply_to=message)
+
+
+def truncate(message, context, call_next):
+    reply = call_next(message, context)
+    data = reply.content["trained"][KEY].data[:-9]
+    reply.content["trained"] = ArrayRecord({KEY: Array("uint8", (len(data),), KEY, data)})
+    return reply
+
+
+def from_the_future(message, context, call_next):
+    message.content[KEY]["version"] += 1
+    return call_next(message, context)
+
+
+@pytest.mark.parametrize(
+    ("faulty", "complaint"),
+    [
+        (client(lambda model, _: {"w": model["w"] * np.nan}), "the update holds NaN"),
+        (client(mods=[wzfl_mod, fail]), "out of memory"),
+        (client(mods=[truncate, wzfl_mod]), "rejected the reply of node 102"),
+        (client(mods=[from_the_future, wzfl_mod]), "install the same version of wzfl"),
+    ],
+)
+def test_a_faulty_node_is_named_and_left_out(faulty, complaint, caplog):
+    ours = run(
+        WzFedAvg(fraction_evaluate=0, scheme="none"), LocalGrid([client(), client(), faulty])
+    )
+    plain = run(FedAvg(), LocalGrid([client()] * 2))
+    assert_alike(to_tensors(ours.arrays), to_tensors(plain.arrays))
+    assert ours.train_metrics_clientapp == plain.train_metrics_clientapp
+    assert complaint in caplog.text
+
+
+def test_it_combines_with_flowers_own_strategies_and_mods():
+    class WzFedAdam(FedAdam, WzFedAvg):
+        pass
+
+    app = client(mods=[wzfl_mod, LocalDpMod(20.0, 1e-9, 1.0, 0.1)])
+    plain = final(FedAdam(fraction_evaluate=0, tau=1), grid_of(app), rounds=6)
+    grid = grid_of(app)
+    assert error(final(WzFedAdam(fraction_evaluate=0, tau=1), grid, rounds=6), plain) < 0.3
+    assert grid.uplink_bytes < 6 * NODES * FLAT["w"].nbytes / 8
+
+
+def test_server_side_clipping_stops_the_run_rather_than_clip_nothing():
+    strategy = DifferentialPrivacyServerSideFixedClipping(WzFedAvg(), 0.0, 1.0, NODES)
+    with pytest.raises(TypeError, match="wzfl"):
+        run(strategy, grid_of(client(weights=(1, 1, 1))))
+
+
+def test_the_app_may_free_the_arrays_that_it_received():
+    def free(message, context, call_next):
+        reply = call_next(message, context)
+        only_arrays(message.content).clear()
+        return reply
+
+    model = final(WzFedAvg(bits=8), grid_of(client(mods=[wzfl_mod, free])))
+    assert 0 < error(model, final(FedAvg(), grid_of(client()))) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"scheme": "zip"}, "unknown scheme 'zip'"),
+        ({"bits": 1e-4}, "too small"),
+        ({"scheme": "ldp", "scheme_options": {"epsilon": 1, "norm_bound": 1}}, "cannot be private"),
+    ],
+)
+def test_bad_settings_are_refused(options, complaint):
+    with pytest.raises(SettingsError, match=complaint):
+        run(WzFedAvg(**options), grid_of(client()))
+
+
+def test_flower_is_loaded_only_on_request():
+    code = "import sys, wzfl, wzfl_client, wzfl_server.server; sys.exit('flwr' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
