@@ -13,3 +13,6 @@ Tensors: TypeAlias = dict[str, NDArray[Any]]
 
 Bytes: TypeAlias = NDArray[np.uint8]
 """A payload, or part of one, as kernels see it."""
+
+Floats: TypeAlias = NDArray[np.float64]
+"""Statistics of any shape."""

@@ -7,9 +7,9 @@ sorted by energy and cut into `tiles`. Each tile goes through a `rotation` and o
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,13 +21,15 @@ from wzfl.errors import PayloadError
 
 __all__ = ["NO_REFERENCE", "Message", "Reference", "advance", "check", "decode", "encode"]
 
+_Result = TypeVar("_Result")
+
 _FAULTS = {
     decoder.TRUNCATED: "the payload is truncated",
     decoder.OVERSIZED: "the payload is oversized",
     decoder.MALFORMED: "the payload is malformed",
     decoder.UNFOUNDED: "the payload builds on a reference that its plan did not name",
 }
-_NO_SUMS = np.zeros(0, np.float32)
+NOTHING = np.zeros(0, np.float32)
 _STRETCH = 4 * SPAN
 """What a thread decodes at a time: the sums stay in its cache from one client to the next."""
 
@@ -39,6 +41,7 @@ class Message(NamedTuple):
     key: np.uint64
     reference: Reference = NO_REFERENCE
     share: float = 1.0
+    sketch: Vector = NOTHING
 
 
 def least_bits(dim: int) -> int:
@@ -72,27 +75,37 @@ def check(payload: bytes, dim: int, budget_bits: int, has_reference: bool) -> No
         raise PayloadError(_FAULTS[fault])
 
 
-def decode(messages: Sequence[Message], dim: int) -> Vector:
-    """The sum of the unbiased estimates, each times its share. Moves the references on."""
-    sums = np.zeros(dim, np.float32)
+def decode(messages: Sequence[Message], sums: Vector) -> None:
+    """Add the unbiased estimates, each times its share, to `sums`. Moves the references on."""
 
-    def decode_from(start: int) -> None:
-        for payload, key, reference, share in messages:
+    def decode_stretch(start: int, stop: int) -> None:
+        for payload, key, reference, share, sketch in messages:
             data = np.frombuffer(payload, np.uint8)
-            decoder.read_payload(data, key, dim, start, start + _STRETCH, share, sums, *reference)
+            decoder.read_payload(data, key, sums.size, start, stop, share, sums, *reference, sketch)
 
+    on_all_cores(decode_stretch, sums.size)
+
+
+def trial(values: Vector, budget_bits: int) -> float:
+    """The squared error of one payload's estimate of the values, over their energy."""
+    key, error = np.uint64(0), -values
+    decode([Message(encode(values, budget_bits, key), key)], error)
+    noise, energy = (np.einsum("i,i", each, each, dtype=np.float64) for each in (error, values))
+    return float(noise / energy) if energy else 0.0
+
+
+def on_all_cores(work: Callable[[int, int], _Result], dim: int) -> list[_Result]:
+    """Call `work(start, stop)` for stretches that cover a vector."""
     if dim <= _STRETCH:
-        decode_from(0)
-    else:
-        with ThreadPoolExecutor(os.cpu_count()) as threads:
-            list(threads.map(decode_from, range(0, dim, _STRETCH)))
-    return sums
+        return [work(0, dim)]
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return list(threads.map(lambda at: work(at, at + _STRETCH), range(0, dim, _STRETCH)))
 
 
 def advance(reference: Reference, payload: bytes, key: np.uint64) -> None:
     """Move a reference on exactly as `decode` does."""
     dim, data = reference.level.size, np.frombuffer(payload, np.uint8)
-    decoder.read_payload(data, key, dim, 0, dim, 0.0, _NO_SUMS, *reference)
+    decoder.read_payload(data, key, dim, 0, dim, 0.0, NOTHING, *reference, NOTHING)
 
 
 def _most_bytes(dim: int, budget_bits: int) -> int:

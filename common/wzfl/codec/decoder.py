@@ -5,8 +5,9 @@ from numba import types
 
 from wzfl.arrays import Bytes, Vector
 from wzfl.codec.bits import read_bits
-from wzfl.codec.lanes import LANES, load, load_part, maximum, minimum, spread, store_part
-from wzfl.codec.reference import Trend, predict
+from wzfl.codec.lanes import LANES
+from wzfl.codec.merging import Residual, Targets, merge
+from wzfl.codec.reference import Trend
 from wzfl.codec.signatures import BYTES_IN, FLOATS_OUT, TREND_OUT
 from wzfl.codec.spans import (
     LENGTH_BYTES,
@@ -22,9 +23,6 @@ from wzfl.codec.tiles import read_shape, read_tile, shrinkage, tile_bytes
 from wzfl.compiled import helper, kernel
 
 SOUND, TRUNCATED, OVERSIZED, MALFORMED, UNFOUNDED = range(5)
-
-_LARGEST_LEVEL = 1e31
-"""Whatever a client sends, round after round, its reference stays finite."""
 
 
 @helper
@@ -63,7 +61,14 @@ def find_fault(data: Bytes, dim: int, has_reference: bool) -> int:
 
 @kernel(
     types.void(
-        BYTES_IN, types.uint64, *[types.int64] * 3, types.float64, FLOATS_OUT, FLOATS_OUT, TREND_OUT
+        BYTES_IN,
+        types.uint64,
+        *[types.int64] * 3,
+        types.float64,
+        FLOATS_OUT,
+        FLOATS_OUT,
+        TREND_OUT,
+        FLOATS_OUT,
     )
 )
 def read_payload(
@@ -76,12 +81,13 @@ def read_payload(
     sums: Vector,
     level: Vector,
     trend: Trend,
+    sketch: Vector,
 ) -> None:
     """Decode the spans that begin from `start` up to `stop`. Any of the outputs may be empty."""
     most_rows = min(row_count(dim), SPAN_ROWS)
     bench, all_grades = workbench(dim), np.empty(most_rows, np.uint8)
     scales, shrinks = np.empty(most_rows, np.float32), np.empty(most_rows, np.float32)
-    end = 0
+    targets, nothing, end = Targets(sums, level, trend, sketch), sums[:0], 0
     for span in range((min(stop, dim) + SPAN - 1) // SPAN):
         at, end = _next_span(data, end, (span + 1) * SPAN >= dim)
         if span * SPAN < start:
@@ -97,17 +103,5 @@ def read_payload(
             shrinks[place : place + rows] = shrinkage(rows, rung, lowered)
             at, place = at + tile_bytes(rows, rung, lowered), place + rows
 
-        afresh = gains == (0.0, 0.0)
-        places = sort_rows(grades)
-        for index in range(grades.size):
-            row, place = span * SPAN_ROWS + index, places[index]
-            residual = load(bench, place) * scales[place]
-            old = prediction = spread(0)
-            if not afresh:
-                old = load_part(level, row)
-                prediction = predict(old, load_part(trend, row), gains)
-            store_part(sums, row, load_part(sums, row) + (prediction + residual) * share)
-            new = prediction + residual * shrinks[place]
-            new = minimum(maximum(new, -_LARGEST_LEVEL), _LARGEST_LEVEL)
-            store_part(level, row, new)
-            store_part(trend, row, old if afresh else new - old)
+        residual = Residual(bench, sort_rows(grades), scales, shrinks)
+        merge(span * SPAN_ROWS, gains, nothing, residual, (share, share), targets)

@@ -27,6 +27,12 @@ class Reference(NamedTuple):
     def fixed(cls, level: Vector) -> "Reference":
         return cls(level, NO_REFERENCE.trend)
 
+    def predict(self, gains: Gains, part: slice) -> Vector | float:
+        if self.level.size == 0:
+            return 0.0
+        trend = (self.trend[part].astype(np.uint32) << 16).view(np.float32)
+        return np.float32(gains[0]) * self.level[part] + np.float32(gains[1]) * trend
+
 
 NO_REFERENCE = Reference.zeros(0)
 BYTES_A_VALUE = 6

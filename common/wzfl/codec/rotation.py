@@ -3,7 +3,7 @@
 import numpy as np
 
 from wzfl.arrays import Vector
-from wzfl.codec.bits import as_int
+from wzfl.codec.bits import as_int, floor_log2
 from wzfl.codec.lanes import LANES, hadamard, load, store, where
 from wzfl.compiled import helper, word
 
@@ -20,6 +20,27 @@ def rotate_back(values: Vector, key: np.uint64) -> None:
     for turn in range(_turns(values) - 1, -1, -1):
         _transform(values)
         _flip_signs(values, word(key, np.uint64(turn)))
+
+
+@helper
+def blend(values: Vector, key: np.uint64, backward: bool) -> None:
+    """A more thorough rotation, of any number of rows: two passes over overlapping halves."""
+    rows = values.size // LANES
+    size = LANES << floor_log2(rows)
+    for count in range(4):
+        step = 3 - count if backward else count
+        if count == 2:
+            for row in range(1, rows // 2, 2):
+                mirrored = load(values, rows - 1 - row)
+                store(values, rows - 1 - row, load(values, row))
+                store(values, row, mirrored)
+        if step % 2 and size == values.size:
+            continue
+        half = values[values.size - size :] if step % 2 else values[:size]
+        if backward:
+            rotate_back(half, word(key, np.uint64(step)))
+        else:
+            rotate(half, word(key, np.uint64(step)))
 
 
 @helper

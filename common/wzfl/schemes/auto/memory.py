@@ -4,7 +4,7 @@ A tag is a hash of the payload that made a reference, and of all those before it
 the tag that the server holds, so a client builds only on a reference that matches bit for bit.
 """
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,9 @@ from wzfl.codec.reference import BYTES_A_VALUE
 
 NO_TAG = 0
 
+_IDLE_ROUNDS = 20
+"""A client that has been away for longer gives up its record to one that needs the room."""
+
 
 def next_tag(tag: int, payload: bytes, key: np.uint64) -> int:
     return xxhash.xxh3_64_intdigest(payload, seed=tag ^ int(key)) | 1
@@ -28,6 +31,8 @@ class Record:
 
     reference: Reference
     tag: int = NO_TAG
+    round: int = 0
+    """When the client was last asked."""
 
 
 class Records(dict[int, Record]):
@@ -36,11 +41,21 @@ class Records(dict[int, Record]):
     def __init__(self, dim: int, cap_mib: float) -> None:
         self._dim, self._room = dim, cap_mib * 2**20 / (BYTES_A_VALUE * dim)
 
-    def admit(self, clients: Collection[int]) -> None:
+    def admit(self, clients: Sequence[int], round: int) -> None:
         """Start a record for each client that has none, while there is room."""
         for client in clients:
-            if client not in self and len(self) + 1 <= self._room:
-                self[client] = Record(Reference.zeros(self._dim))
+            if record := self.pop(client, None):
+                record.round, self[client] = round, record  # keeps the longest idle first
+        for client in clients:
+            if client not in self and self._make_room(round):
+                self[client] = Record(Reference.zeros(self._dim), round=round)
+
+    def _make_room(self, round: int) -> bool:
+        if self and len(self) + 1 > self._room:
+            client, record = next(iter(self.items()))
+            if round - record.round > _IDLE_ROUNDS:
+                del self[client]
+        return len(self) + 1 <= self._room
 
 
 def recall(memory: Tensors, tag: int, dim: int) -> Reference:

@@ -1,0 +1,81 @@
+"""Where decoded rows go: into the sum over clients, the client's reference, and its sketch.
+
+A sketch folds each span of a vector, with random signs, into a few rows. It keeps inner products
+to about 6% however heavy the tails, so the server can study a model of any size in a moment.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wzfl.arrays import Vector
+from wzfl.codec.bits import as_int
+from wzfl.codec.lanes import load, load_part, maximum, minimum, spread, store, store_part, where
+from wzfl.codec.reference import Trend, predict
+from wzfl.codec.spans import SPAN_ROWS, Gains, Places
+from wzfl.compiled import helper, word
+
+SKETCH_ROWS = 32
+SKETCH_SCALE = 2.0**-10
+SKETCHED = 4
+"""The estimate, the old level, the old trend, and a vector as long as the estimate's noise."""
+
+_LARGEST_LEVEL = 1e31
+"""Whatever a client sends, round after round, its reference stays finite."""
+
+
+class Targets(NamedTuple):
+    """Any of the arrays may be empty."""
+
+    sums: Vector
+    level: Vector
+    trend: Trend
+    sketch: Vector
+
+
+class Residual(NamedTuple):
+    """Row i is `rows[places[i]] * scales[places[i]]`."""
+
+    rows: Vector
+    places: Places
+    scales: Vector
+    shrinks: Vector
+
+
+@helper
+def merge(
+    first: int,
+    gains: Gains,
+    common: Vector,
+    residual: Residual,
+    shares: tuple[float, float],
+    targets: Targets,
+) -> None:
+    """Merge rows from `first` on. The prediction and the residual each have their share."""
+    sums, level, trend, sketch = targets
+    rows, places, scales, shrinks = residual
+    afresh = gains == (0.0, 0.0)
+    for index in range(places.size):
+        row, place = first + index, np.uint64(places[index])
+        old_level, old_trend = load_part(level, row), load_part(trend, row)
+        prediction = spread(0) if afresh else predict(old_level, old_trend, gains)
+        if common.size:
+            prediction += load_part(common, row)
+        told = load(rows, place) * scales[place]
+        store_part(sums, row, load_part(sums, row) + (prediction * shares[0] + told * shares[1]))
+        new = prediction + told * shrinks[place]
+        new = minimum(maximum(new, -_LARGEST_LEVEL), _LARGEST_LEVEL)
+        store_part(level, row, new)
+        store_part(trend, row, spread(0) if afresh else new - old_level)
+        if sketch.size:
+            # Scaled down, so that no sum of accepted values overflows.
+            signs = where(as_int(word(np.uint64(0), np.uint64(row))), -SKETCH_SCALE, SKETCH_SCALE)
+            at = row // SPAN_ROWS * SKETCHED * SKETCH_ROWS + (row & SKETCH_ROWS - 1)
+            noise = told * np.sqrt(1 - shrinks[place])
+            store(sketch, at, load(sketch, at) + (prediction + told) * signs)
+            at += SKETCH_ROWS
+            store(sketch, at, load(sketch, at) + old_level * signs)
+            at += SKETCH_ROWS
+            store(sketch, at, load(sketch, at) + old_trend * signs)
+            at += SKETCH_ROWS
+            store(sketch, at, load(sketch, at) + noise * signs)

@@ -1,0 +1,124 @@
+"""When Wyner-Ziv groups pay, how to split the clients, and how far each guess will miss."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wzfl import codec
+from wzfl.arrays import Floats, Vector
+from wzfl.codec.ladder import ERRORS, RATES
+from wzfl.codec.spans import Gains
+from wzfl.codec.stripes import Stripes
+from wzfl.schemes.auto.agreement import Agreement, measure
+
+_MARGIN = 1.5
+"""The gain that groups must promise before they start. Giving up references costs it again."""
+_FIRST_LOOK = 16
+"""The clients that are sketched while groups look unlikely to pay."""
+_LONGEST_REST = 7
+_MOST_COPIES = 3
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The side group, which may be empty, is `copies` clients for each of `slices` parts."""
+
+    copies: int
+    slices: int
+    gains: Gains
+    usual: Floats
+    """The miss in each stripe, for a typical client."""
+    habits: dict[int, Floats]
+    """Each recent client's misses, over the usual ones."""
+    side_noise: Floats
+    """What one side client's payload would add to each stripe."""
+
+    def knows(self, client: int) -> bool:
+        return client in self.habits or self.gains == (0, 0)
+
+    def habit(self, client: int) -> Floats:
+        return self.habits.get(client, np.ones_like(self.usual))
+
+
+class Advisor:
+    def __init__(self, stripes: Stripes, dim: int, budget_bits: int, delta_coding: bool) -> None:
+        self.forecast: Forecast | None = None
+        """For the next round, if groups should pay."""
+        self._stripes, self._delta_coding = stripes, delta_coding
+        self._budget_bits, self._rate = budget_bits, budget_bits / dim
+        self._plain_error = 0.0  # over the energy that a plain payload codes
+        # Nothing shows what delta coding can do until there are references.
+        self._rest, self._next_rest, self._failures = int(delta_coding), 0, 0.0
+
+    def watched(self, replies: int) -> int:
+        """How many of this round's replies to sketch."""
+        if self._rest:
+            self._rest -= 1
+            return 0
+        return replies if self.forecast else min(replies, _FIRST_LOOK)
+
+    def fail(self) -> None:
+        """The more often decoding fails, the longer it is until groups are tried again."""
+        self.forecast, self._rest = None, int(2**self._failures)
+        self._failures = min(self._failures + 1, 10)
+
+    def learn(
+        self,
+        sketches: Vector,
+        seen: Sequence[int],
+        side: Sequence[int],
+        count: int,
+        grouped_mean: Vector | None,
+    ) -> None:
+        """From a round of `count` replies, with its mean if it had groups."""
+        agreement = measure(sketches, self._stripes.count)
+        plain = self._plain_noise(agreement, grouped_mean)
+        noise, copies, slices = self._best_split(agreement, count)
+        noise *= _MARGIN ** (self._delta_coding + (grouped_mean is None))
+        if noise >= plain:
+            self.forecast, self._rest = None, 0 if noise < 2 * plain else self._next_rest
+            self._next_rest = min(2 * self._rest + 1, _LONGEST_REST)
+            return
+
+        self._failures *= 0.95
+        guess = agreement.together if copies else agreement.alone
+        usual = guess.usual + 1e-9 * agreement.energies + 1e-100
+        habits = dict(zip(seen, np.maximum(guess.misses / usual, 0.5), strict=True))
+        if self.forecast:
+            # A side client's record holds a guess, whose miss adds to the next one.
+            habits |= {c: self.forecast.habit(c) * (1 + sum(guess.gains) ** 2) for c in side}
+        side_noise = self._side_error(slices) * agreement.energies
+        self.forecast = Forecast(copies, slices, guess.gains, usual, habits, side_noise)
+
+    def _plain_noise(self, agreement: Agreement, grouped_mean: Vector | None) -> float:
+        """Of a typical client's estimate, if rounds were plain from now on."""
+        coded = agreement.alone.likely if self._delta_coding else agreement.energies.sum()
+        if grouped_mean is None:
+            error = self._plain_error = agreement.noise / coded if coded else 0.0
+        else:
+            # What allocation gains changes as a model trains, so try it out.
+            error = min(self._plain_error, codec.trial(grouped_mean, self._budget_bits))
+        if self._delta_coding and agreement.alone.gains != (0, 0):
+            # What the clients miss apart may be noise in their references, which would fade.
+            coded -= agreement.together.likely
+        return float(error * coded)
+
+    def _best_split(self, agreement: Agreement, count: int) -> tuple[float, int, int]:
+        """The least noise that groups would leave for each client, and the copies and slices."""
+        modulo, apart = self._stripes.error, agreement.together.likely
+        best = modulo * agreement.alone.likely, 0, 1
+        for copies in range(1, min(_MOST_COPIES, count // 2) + 1):
+            slices = np.arange(min(math.ceil(RATES[-1] / self._rate), count // (2 * copies))) + 1
+            side = copies * slices
+            common = (apart + self._side_error(slices) * agreement.energies.sum()) / copies
+            # The side group's own deviations are missing from the mean.
+            noises = (modulo * (apart + common) * count + apart * side) / (count - side)
+            best = min(best, (noises.min(), copies, int(slices[noises.argmin()])))
+        return best
+
+    def _side_error(self, slices: ArrayLike) -> Floats:
+        rates = np.multiply(self._rate, slices)
+        return np.asarray(np.exp(np.interp(rates, RATES[1:], np.log(ERRORS[1:]))))
