@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto $(wildcard proto/wzfl/pb/*.proto)
 
-.PHONY: demo test test-flower test-install lint proto
+.PHONY: demo test test-deploy test-flower test-install lint proto
 
 demo: $(VENV)/has-wzfl
 	$(BIN)/wzfl demo
@@ -20,6 +20,10 @@ test-flower: $(VENV)/has-test $(VENV)/has-flower
 # A wheel and a git URL, each in a new environment.
 test-install: $(VENV)/has-test
 	$(BIN)/pytest -q tests/install
+
+# The image, the compose file and the manifests. Needs root, and the tools that .ci/run installs.
+test-deploy: $(VENV)/has-test $(VENV)/has-test-deploy
+	$(BIN)/pytest -q tests/deploy
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

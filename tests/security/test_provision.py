@@ -1,14 +1,17 @@
 """`wzfl provision`, and folders that have been damaged on their way to a site."""
 
 import os
+import shlex
 import shutil
 
 import pytest
 
+from support.manual import commands
 from wzfl import WzflError
-from wzfl.credentials import Credentials
+from wzfl.credentials import Credentials, certificates_pem
 from wzfl.errors import CredentialsError
 from wzfl_client.connection import Dialer
+from wzfl_server.certificates import Authority, hosts_of
 from wzfl_server.provisioning import provision, site_folder
 
 FIRST = {"days": 1, "hosts": ["server.test"], "sites": ["a", "b"]}
@@ -107,3 +110,14 @@ def test_a_damaged_folder_is_named_before_any_link(root, file, content, message)
         (folder / file).write_bytes((folder / content).read_bytes() if is_path else content)
     with pytest.raises(CredentialsError, match=message):
         Dialer("127.0.0.1:1", credentials=folder).name(None)
+
+
+def test_the_manual_s_commands(federation):
+    ca = certificates_pem([Authority.new().certify_itself()])
+    (federation.folder / "clinic-ca.pem").write_bytes(ca)
+    first = commands("security", "A run on two hosts")[0]
+    for line in (first, *commands("security", "Changing the credentials")):
+        federation.wzfl(*shlex.split(line, comments=True)[1:]).succeeds()
+    server = Credentials.load(federation.folder / "credentials" / "server", "server")
+    assert list(server.manifest.sites) == ["north", "east", "clinic"]
+    assert {"fl.example.org", "203.0.113.7"} <= set(hosts_of(server.chain[0]))
