@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto $(wildcard proto/wzfl/pb/*.proto)
 
-.PHONY: demo test test-deploy test-flower test-install lint proto
+.PHONY: demo test test-deploy test-flower test-install test-torch lint proto
 
 demo: $(VENV)/has-wzfl
 	$(BIN)/wzfl demo
@@ -16,6 +16,11 @@ test: $(VENV)/has-test
 # The plug-in against the real Flower package, once through a SuperLink.
 test-flower: $(VENV)/has-test $(VENV)/has-flower
 	$(BIN)/pytest -q tests/flower
+
+# The adapter and its examples. Needs Debian's dataset-fashion-mnist, and downloads distilgpt2.
+test-torch: $(VENV)/has-test $(VENV)/has-torch
+	$(INSTALL) transformers
+	$(BIN)/pytest -q tests/pytorch
 
 # A wheel and a git URL, each in a new environment.
 test-install: $(VENV)/has-test
