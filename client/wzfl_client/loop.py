@@ -71,6 +71,8 @@ def join(
         for role, tensors in zip(Role, (parameters, buffers, frozen), strict=True)
     }
     layout = Layout.describe(groups, tied or {})
+    if privacy:
+        privacy.check_start(groups.values())
     replica = Replica(layout, groups[Role.TRAINED] | groups[Role.BUFFER])
     return Membership(
         dialer, name, replica, groups[Role.FROZEN], evaluate, evaluation_weight, privacy

@@ -2,12 +2,14 @@
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
 from filelock import FileLock
 
+from wzfl.arrays import Tensors
 from wzfl.errors import PrivacyError, SettingsError, StorageError
 from wzfl.files import replacing
 
@@ -21,10 +23,23 @@ class PrivacyBudget:
     epsilon: float
     total: float
     ledger: Path | str
+    public_start: bool = False
+    """Whether the tensors that the client joins with owe nothing to its data."""
 
     def __post_init__(self) -> None:
         if not 0 < self.epsilon <= self.total < math.inf:
             raise SettingsError("a privacy budget needs 0 < epsilon <= total, both finite")
+        # Or a change of directory, or a link to the file, would start a second ledger.
+        object.__setattr__(self, "ledger", Path(self.ledger).expanduser().resolve())
+
+    def check_start(self, groups: Iterable[Tensors]) -> None:
+        """A server sees the checksums of a client's first tensors, and may ask for their values."""
+        filled = [name for tensors in groups for name, tensor in tensors.items() if tensor.any()]
+        if filled and not self.public_start:
+            raise PrivacyError(
+                f"the server may read the first value of {filled[0]!r}: start from zeros, or set "
+                "public_start=True in the budget if the first model owes nothing to your data"
+            )
 
     def check(self, scheme: str, loss: float) -> None:
         """Refuse a scheme whose messages each cost `loss`, if that is too much."""

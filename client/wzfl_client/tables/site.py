@@ -1,7 +1,7 @@
 """A site's whole part in a run on tables: read, summarize, agree, train and evaluate."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -96,7 +96,7 @@ def train(
         frozen=schema.fingerprint(),
         evaluate=evaluate,
         evaluation_weight=evaluation_weight,
-        privacy=privacy,
+        privacy=privacy and replace(privacy, public_start=True),  # it comes from the schema
         credentials=credentials,
         insecure=insecure,
         patience=patience,
