@@ -46,8 +46,10 @@ $(VENV)/has-wzfl: pyproject.toml constraints.txt
 	$(INSTALL) --editable .
 	touch $@
 
+$(VENV)/has-test: $(VENV)/has-dask
+
 # mypy reads the types of every optional library.
-$(VENV)/has-lint: $(VENV)/has-torch $(VENV)/has-flower
+$(VENV)/has-lint: $(VENV)/has-torch $(VENV)/has-flower $(VENV)/has-dask
 
 $(VENV)/has-%: $(VENV)/has-wzfl
 	$(INSTALL) --editable ".[$*]"

@@ -14,6 +14,8 @@ COMMANDS = {
     "report": "Compare runs on one self-contained HTML page.",
     "provision": "Make credentials for mutual TLS, or add or revoke a site.",
     "health": "Check that a server is up and lets these credentials in.",
+    "simulate": "Run many clients in one process, on a problem with a known optimum.",
+    "experiment": "Reproduce a result of the papers, as a plot and a JSON file.",
 }
 
 

@@ -218,9 +218,13 @@ def make_settings(**values: Any) -> RunSettings:
 
 
 def load_settings(file: Path | None, flags: Mapping[str, Any]) -> RunSettings:
+    return make_settings(**given_settings(file, flags))
+
+
+def given_settings(file: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
     """Merge the three sources. A flag that is None was not given."""
     given = {name: value for name, value in flags.items() if value is not None}
-    return make_settings(**EnvSettingsSource(RunSettings)() | _read_file(file) | given)
+    return EnvSettingsSource(RunSettings)() | _read_file(file) | given
 
 
 def flag(setting: str) -> str:

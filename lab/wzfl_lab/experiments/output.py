@@ -1,0 +1,54 @@
+"""An experiment's two files: the plot, and its figures as JSON."""
+
+from dataclasses import asdict
+from itertools import cycle
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from pydantic_core import to_json
+
+from wzfl.files import replacing
+from wzfl_lab.experiments.findings import Findings, Panel
+from wzfl_server.stored import cannot_write
+
+_FORMAT_VERSION = 1
+
+
+def write(name: str, findings: Findings, folder: Path) -> None:
+    """Write NAME.json and NAME.png."""
+    figures = {"format": _FORMAT_VERSION, "experiment": name} | asdict(findings)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with replacing(folder / f"{name}.json") as draft:
+            draft.write_bytes(to_json(figures, indent=2, inf_nan_mode="null") + b"\n")
+        with replacing(folder / f"{name}.png") as draft:
+            _plot(findings).savefig(draft, format="png")
+    except OSError as error:
+        raise cannot_write(folder, error) from None
+
+
+def _plot(findings: Findings) -> Figure:
+    count = len(findings.panels)
+    figure = Figure(figsize=(2 + 4.4 * count, 5.2), layout="constrained")
+    figure.suptitle(findings.setting, fontsize=10, wrap=True)
+    footnote = f"Bars are one standard error over {findings.seeds} seeds. {findings.caveat}"
+    figure.supxlabel(footnote, fontsize=8, wrap=True)
+    for place, panel in enumerate(findings.panels, start=1):
+        _draw(figure.add_subplot(1, count, place), panel)
+    return figure
+
+
+def _draw(axes: Axes, panel: Panel) -> None:
+    for curve, marker in zip(panel.curves, cycle("osD^")):
+        label = f"{curve.label}: {curve.slope}" if curve.slope else curve.label
+        axes.errorbar(
+            panel.x, curve.mean, curve.standard_error, marker=marker, ms=4, capsize=3, label=label
+        )
+    for (label, values), style in zip(panel.theory.items(), cycle(["--", ":", "-."])):
+        axes.plot(panel.x, values, style, color="0.35", label=label)
+    axes.set(xscale="log", yscale="log", xlabel=panel.x_label, ylabel=panel.y_label)
+    axes.set_xticks(panel.x, [f"{x:,g}" for x in panel.x])
+    axes.set_xticks([], minor=True)
+    axes.grid(alpha=0.25)
+    axes.legend(fontsize=8, frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.17))
