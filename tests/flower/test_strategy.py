@@ -16,7 +16,7 @@ from flwr.serverapp.strategy import DifferentialPrivacyServerSideFixedClipping, 
 from flower.grids import LocalGrid, WatchedGrid
 from wzfl.errors import SettingsError
 from wzfl.flower import KEY, Order, only_arrays, to_arrays, to_tensors
-from wzfl.schemes import Retry
+from wzfl.schemes import Group, Retry
 from wzfl.schemes.auto import Auto
 from wzfl_client.flower import wzfl_mod
 from wzfl_server.flower import WzFedAvg
@@ -171,6 +171,30 @@ def test_a_retry_codes_the_same_updates_under_new_attempt_numbers(monkeypatch):
 
 def attempts(grid):
     return [Order.from_record(messages[0].content[KEY]).train.attempt for messages in grid.sent]
+
+
+def test_nodes_that_agree_form_wyner_ziv_groups_until_they_stop():
+    nodes, rounds, trainings = 16, 8, Counter()
+
+    def update(round, index):
+        spread = 0.02 if round < rounds else 1
+        return (target(round) + spread * target([round, index + 1])).astype(np.float32)
+
+    def train(model, index):
+        trainings[index] += 1
+        return {"w": model["w"] + update(trainings[index], index)}
+
+    grid, models = WatchedGrid(LocalGrid([client(train, weights=[1] * nodes)] * nodes)), []
+    WzFedAvg(fraction_evaluate=0, bits=2).start(
+        grid, to_arrays(FLAT), rounds, evaluate_fn=lambda _, r: models.append(r["w"].numpy())
+    )
+    truth = [np.mean([update(r + 1, i) for i in range(nodes)], axis=0) for r in range(rounds)]
+    noise = np.mean((np.diff(models, axis=0) - truth) ** 2, axis=1)
+    groups = {Order.from_record(message.content[KEY]).train.group for message in grid.sent[-2]}
+    assert groups >= {Group.SIDE, Group.WYNER_ZIV}
+    assert noise[-2] < noise[0] / 5
+    assert len(grid.sent) == rounds + 1  # the scheme refused the last round's first attempt
+    assert noise[-1] < 3 * noise[0]
 
 
 def test_a_node_keeps_nothing_of_a_model_too_large_for_its_context(monkeypatch):
