@@ -191,7 +191,8 @@ def bfloat16() -> np.dtype[Any]:
     """Teaches NumPy the type, which takes as long as all of a client's other imports."""
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def _dtype(tensor: str, name: str) -> np.dtype[Any]:
