@@ -5,6 +5,7 @@ import logging
 import secrets
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from wzfl import exact, limits, link
 from wzfl.arrays import Tensors
-from wzfl.errors import PayloadError
+from wzfl.errors import LinkError, PayloadError
 from wzfl.layout import Layout, Role
 from wzfl.pb import federation_pb2 as pb
 from wzfl.schemes import ClientState
@@ -141,6 +142,7 @@ class Membership:
                     self._note_rejection(header.rejection)
                 case "finish":
                     self._finished = True
+                    _say_goodbye(stream)
                 case _:
                     raise PayloadError(f"the server sent a message of unexpected kind {kind}")
 
@@ -214,3 +216,11 @@ class Membership:
             if self._rejections[rejection.round] >= _MOST_TRIES:
                 raise PayloadError(text)
         log.warning("%s", text)
+
+
+def _say_goodbye(stream: Stream) -> None:
+    """Leave only when the server closes the stream, or the goodbye might never be sent."""
+    stream.send(Message(pb.ClientFrame(goodbye=pb.Goodbye())))
+    with suppress(LinkError):
+        while True:
+            stream.receive()

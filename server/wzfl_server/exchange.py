@@ -88,27 +88,27 @@ class Exchanges:
         return set(accepted)
 
     async def part(self, tell: Callable[[Session], None], expected: int) -> None:
-        """Have `tell` send everyone a last message. A closed stream shows that it has arrived."""
-        self._lobby.parting = True
-        started = time.monotonic()
-        allowed: dict[Session, float] = {}
-        told: set[str] = set()
+        """Have `tell` send everyone the final model, and wait for their goodbyes."""
+        lobby, started = self._lobby, time.monotonic()
+        due: dict[Session, float] = {}
+        stragglers_due = started + _STRAGGLER_SECONDS
 
         def see_off(session: Session) -> None:
-            # A busy client is late already. It finds the message waiting when it is done.
-            allowed[session] = self._download_seconds(session.name) if session.idle else 0
-            told.add(session.name)
+            # A busy client is late already. It finds the model waiting when it is done.
+            due[session] = started + (self._download_seconds(session.name) if session.idle else 0)
+            session.told_to_finish = True
             tell(session)
 
-        for session in self._lobby.ready.values():
+        for session in lobby.ready.values():
             see_off(session)
-        while allowed or len(told) < expected:
+        while due or len(lobby.seen_off) < expected:
             match await self._next_event():
-                case Joined(session) if session not in allowed and not session.ended.done():
+                case Joined(session) if not session.told_to_finish:
                     see_off(session)
                 case Left(session):
-                    allowed.pop(session, None)
-                case Tick(now) if now - started > max([_STRAGGLER_SECONDS, *allowed.values()]):
+                    returning = min(due.pop(session, 0), time.monotonic() + _STRAGGLER_SECONDS)
+                    stragglers_due = max(stragglers_due, returning)
+                case Tick(now) if now > max([stragglers_due, *due.values()]):
                     return
 
     def _download_seconds(self, name: str) -> float:

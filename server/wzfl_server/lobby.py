@@ -66,8 +66,8 @@ class Lobby:
         self.events: asyncio.Queue[Event] = asyncio.Queue()
         self.halt: WzflError | None = None
         """Set when the run has to end early."""
-        self.parting = False
-        """Set when the run is over, and clients are meant to leave."""
+        self.seen_off: set[str] = set()
+        """The clients that have the final model."""
         self.log = ThrottledLog(logging.getLogger(__name__), burst=2 * settings.clients + 20)
 
     @property
@@ -88,6 +88,10 @@ class Lobby:
         """Take a client's message, or raise the `WzflError` that ends its session."""
         if session.ended.done():
             return  # it has been dismissed, and must not come back to life
+        if message.kind == "goodbye" and session.told_to_finish:
+            self.seen_off.add(session.name)
+            self.dismiss(session, StatusCode.OK, "")
+            return
         request = session.settle(message)
         if request.answer_kind == "hello":
             await self._admit(session, message.header.hello)
@@ -110,7 +114,7 @@ class Lobby:
         was_ready = self.ready.pop(session.name, None)
         if was_ready:
             self.events.put_nowait(Left(session))
-        if self.halt or self.parting:
+        if self.halt or session.name in self.seen_off:
             return
         if was_ready:
             self.log.warning("%s left: %s", session.name, self._attendance())

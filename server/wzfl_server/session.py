@@ -30,6 +30,7 @@ class Session:
         self.name = ""
         self.instance = 0
         self.can_evaluate = False
+        self.told_to_finish = False
         self.holding = Holding(0)
         self.request: Request | None = Request("hello")
         self.outbox: asyncio.Queue[Message[pb.ServerFrame]] = asyncio.Queue()

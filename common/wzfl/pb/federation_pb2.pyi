@@ -8,12 +8,13 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ClientFrame(_message.Message):
-    __slots__ = ("hello", "ready", "upload", "reply", "evaluation", "attachment_bytes", "chunk")
+    __slots__ = ("hello", "ready", "upload", "reply", "evaluation", "goodbye", "attachment_bytes", "chunk")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
     UPLOAD_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
+    GOODBYE_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENT_BYTES_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
@@ -21,9 +22,10 @@ class ClientFrame(_message.Message):
     upload: Upload
     reply: Reply
     evaluation: Evaluation
+    goodbye: Goodbye
     attachment_bytes: int
     chunk: bytes
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., attachment_bytes: _Optional[int] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., attachment_bytes: _Optional[int] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class ServerFrame(_message.Message):
     __slots__ = ("welcome", "upload_request", "train", "evaluate", "rejection", "finish", "model", "attachment_bytes", "chunk")
@@ -221,5 +223,9 @@ class Rejection(_message.Message):
     def __init__(self, round: _Optional[int] = ..., reason: _Optional[str] = ..., late: bool = ...) -> None: ...
 
 class Finish(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Goodbye(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
