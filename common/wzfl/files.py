@@ -1,6 +1,7 @@
 """Writing files so that a crash or a full disk leaves the old contents whole."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,8 +9,13 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft to write, which takes the place of `path` once it is on the disk."""
-    draft = path.with_name(f".{path.name}.draft")
+    """Yield a draft to write, which takes the place of `path` once it is on the disk.
+
+    The draft has a folder to itself, so the next write clears all that a killed writer left.
+    """
+    folder = path.with_name(f".{path.name}.draft")
+    folder.mkdir(exist_ok=True)
+    draft = folder / path.name
     try:
         yield draft
         _sync(draft, os.O_RDWR)
@@ -17,7 +23,7 @@ def replacing(path: Path) -> Iterator[Path]:
         if os.name == "posix":
             _sync(path.parent, os.O_RDONLY)
     finally:
-        draft.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _sync(path: Path, mode: int) -> None:

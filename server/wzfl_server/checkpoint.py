@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from google.protobuf import json_format
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from wzfl.arrays import Tensors
 from wzfl.errors import StorageError
@@ -17,9 +18,9 @@ from wzfl_server.stored import read_tensors, write_tensors
 class Progress(BaseModel):
     """What the run folder has recorded up to the state's round."""
 
-    metrics_bytes: int = 0
+    metrics_bytes: NonNegativeInt = 0
     totals: dict[str, int | float] = Field(default_factory=dict)
-    metrics: dict[str, float] = Field(default_factory=dict)
+    metrics: dict[str, float | None] = Field(default_factory=dict)
     evaluation: dict[str, Any] | None = None
 
 
@@ -33,8 +34,8 @@ class _Notes(BaseModel):
     settings: dict[str, Any]
     progress: Progress
     layout: dict[str, Any]
-    round: int
-    restarts: int
+    round: NonNegativeInt
+    restarts: int = Field(ge=0, lt=2**32 - 1)
     roster: list[str]
 
 
@@ -58,7 +59,15 @@ def read_checkpoint(path: Path) -> Checkpoint:
     tensors, metadata = read_tensors(path)
     if not {"wzfl_format", "checkpoint"} <= metadata.keys():
         raise StorageError(f"{path} is not a wzfl checkpoint")
-    notes = _Notes.model_validate_json(metadata["checkpoint"])
+    try:
+        return _rebuild(tensors, _Notes.model_validate_json(metadata["checkpoint"]))
+    except (ValueError, LookupError, json_format.ParseError):
+        raise StorageError(
+            f"{path} does not hold a whole run: restore it, or choose another --out"
+        ) from None
+
+
+def _rebuild(tensors: Tensors, notes: _Notes) -> Checkpoint:
     state = TrainingState(
         layout=Layout.from_proto(json_format.ParseDict(notes.layout, pb.Layout())),
         model=tensors["model"],
@@ -68,6 +77,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
         restarts=notes.restarts,
         roster=notes.roster,
     )
+    for spec in state.layout.buffers:
+        spec.pick(state.buffers)
+    shapes = {vector.shape for vector in (state.model, *state.optimizer.values())}
+    if shapes != {(state.layout.dim,)} or state.model.dtype != np.float32:
+        raise ValueError("the tensors do not fit the layout")
     return Checkpoint(state, notes.settings, notes.progress)
 
 

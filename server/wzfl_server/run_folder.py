@@ -38,6 +38,7 @@ class RunFolder:
         """Goes into the metadata of every model file."""
         self._frozen: Tensors = {}
         self._progress = Progress()
+        self._restarts = 0
         self._best: dict[str, Any] | None = None
         self._open = ExitStack()
 
@@ -60,6 +61,7 @@ class RunFolder:
 
     def begin(self, state: TrainingState, frozen: Tensors) -> None:
         """Make this start durable before any attempt number of it is used."""
+        state.restarts = self._restarts
         if frozen:
             self._frozen = frozen
             write_tensors(self.path / FROZEN, frozen, {})
@@ -77,7 +79,7 @@ class RunFolder:
                 raise OSError("the disk is full")
         progress = self._progress
         progress.metrics_bytes += len(line)
-        progress.metrics = record.metrics
+        progress.metrics = dict(record.metrics)
         if record.evaluation:
             progress.evaluation = {"round": record.round, **vars(record.evaluation)}
         counts = {"rounds": 1, "attempts": record.attempts, "clipped": record.clipped}
@@ -132,11 +134,12 @@ class RunFolder:
                     )
             return
         state, settings, progress = read_checkpoint(self.path / CHECKPOINT)
+        self._restarts = state.restarts + 1
         for name, value in self._settings.identity().items():
             if (earlier := settings.get(name, value)) == value:
                 continue
-            if state.round == 0:
-                return  # a false start holds nothing worth keeping
+            if state.round == 0:  # a false start leaves nothing but its attempt numbers
+                return
             raise StorageError(
                 f"{self.path} holds a run with {flag(name)} {earlier}, not {value}: "
                 "give the same settings to resume it, or choose another --out"
@@ -146,7 +149,6 @@ class RunFolder:
                 f"{self.path} holds a run that has finished {state.round} rounds: "
                 "raise --rounds to extend it, or choose another --out"
             )
-        state.restarts += 1
         self.resumed, self._progress = state, progress
         if state.layout.frozen:
             self._frozen = read_tensors(self.path / FROZEN)[0]

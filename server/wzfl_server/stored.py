@@ -24,6 +24,7 @@ def write_tensors(path: Path, tensors: Tensors, notes: Mapping[str, str]) -> Non
     try:
         with replacing(path) as draft:
             save_file(contiguous, draft, metadata)
+            draft.chmod(draft.parent.stat().st_mode & 0o666)  # safetensors ignores the umask
     except (OSError, SafetensorError) as error:
         raise cannot_write(path, error) from None
 
