@@ -6,6 +6,9 @@ from wzfl.errors import PayloadError
 
 CLIENTS = 100_000
 SPARE_NAMES = 10_000
+"""Beyond the run's clients: room for those who come back under another name."""
+SPARE_CONNECTIONS = 256
+"""Beside two for each of the run's clients: room for those who are being refused or replaced."""
 TENSORS = 16_384
 TENSOR_RANK = 16
 TRAINED_WEIGHTS = 2**31 - 1

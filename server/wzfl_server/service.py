@@ -11,7 +11,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 
 from wzfl.config import RunSettings
 from wzfl.errors import CredentialsError, SettingsError, WzflError
-from wzfl.limits import quoted
+from wzfl.limits import SPARE_CONNECTIONS, quoted
 from wzfl.link import Address, keepalive_options
 from wzfl.pb import federation_pb2 as pb
 from wzfl.wire import SERVICE, Assembler
@@ -20,9 +20,6 @@ from wzfl_server.records import Traffic
 from wzfl_server.session import Session
 
 log = logging.getLogger(__name__)
-
-_SPARE_STREAMS = 256
-"""Room beside the run's clients, for those who are being refused or replaced."""
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
@@ -37,13 +34,16 @@ def listen(settings: RunSettings, service: "FederationService") -> tuple[grpc.ai
         from wzfl_server.gatekeeper import Gatekeeper  # plaintext runs start sooner without it
 
         gatekeeper = Gatekeeper(settings.credentials)
+    room = 2 * settings.clients + SPARE_CONNECTIONS
     server = grpc.aio.server(
         handlers=[service.handler()],
         interceptors=[gatekeeper] if gatekeeper else None,
-        maximum_concurrent_rpcs=2 * settings.clients + _SPARE_STREAMS,
+        maximum_concurrent_rpcs=room,
         options=[
             *keepalive_options(settings.link_timeout),
             ("grpc.http2.min_ping_interval_without_data_ms", 100),
+            ("grpc.max_allowed_incoming_connections", room),
+            ("grpc.max_connection_idle_ms", round(1000 * settings.link_timeout)),
             ("grpc.so_reuseport", 0),  # or a second server would silently share the port
         ],
     )
