@@ -96,7 +96,7 @@ def _carry(link: _Link, source: socket.socket, sink: socket.socket, way: Directi
     with suppress(OSError):
         while True:
             rate = way.bits_per_second / 8
-            size = max(1, int(min(rate * _SLICE_SECONDS, way.cut_at - way.carried, 2**20)))
+            size = max(1, int(min(rate * _SLICE_SECONDS, 2**20)))
             try:
                 data = source.recv(size, socket.MSG_DONTWAIT)
                 arrival = max(arrival, time.monotonic() - _CATCH_UP_SECONDS)
@@ -109,6 +109,7 @@ def _carry(link: _Link, source: socket.socket, sink: socket.socket, way: Directi
             if (early := arrival - time.monotonic()) > 0:
                 time.sleep(early)
             if not link.silent:
+                data = data[: int(min(len(data), way.cut_at - way.carried))]
                 way.carried += len(data)
                 sink.sendall(data)
             if way.carried >= way.cut_at:

@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import signal
 import sys
 import time
 
@@ -29,6 +30,11 @@ def train(options):
         parameters={"w": np.zeros(options.dim, np.float32)},
     )
     for step in membership:
+        if step.number == options.raise_at:
+            raise ZeroDivisionError("a bug in the training code")
+        if step.number == options.hold_at:
+            print("holding", flush=True)
+            signal.pause()
         time.sleep(random.uniform(0, options.jitter))
         gradient = step.parameters["w"] - target
         step.send_gradient({"w": gradient}, metrics={"loss": gradient @ gradient / 2})
@@ -42,6 +48,8 @@ if __name__ == "__main__":
     parser.add_argument("--credentials")
     parser.add_argument("--dim", type=int, default=DIM)
     parser.add_argument("--jitter", type=float, default=0, help="the longest pause before a reply")
+    parser.add_argument("--raise-at", type=int, help="the round in which training fails")
+    parser.add_argument("--hold-at", type=int, help="the round in which training hangs")
     try:
         train(parser.parse_args())
     except WzflError as error:

@@ -1,0 +1,18 @@
+import pytest
+
+from support.forked import QuickFederation
+from support.scene import Scene
+
+
+@pytest.fixture
+def federation(tmp_path):
+    federation = QuickFederation(tmp_path)
+    yield federation
+    federation.close()
+
+
+@pytest.fixture
+def scene(federation, caplog, monkeypatch):
+    scene = Scene(federation, caplog, monkeypatch)
+    with scene.proxy:
+        yield scene

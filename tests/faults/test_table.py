@@ -1,0 +1,133 @@
+"""Each fault is injected into round 3 of a real run, which must then end as if nothing happened."""
+
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+from support import injections as do
+from support.quadratic_site import DIM, point
+from support.scene import FAULTY_ROUND, SCHEMES, SITES
+
+ROUNDS = 60
+
+
+@dataclass
+class Fault:
+    inject: Callable
+    counted: bool
+    """Whether the victim's update is part of the faulty round."""
+    server_says: str = ""
+    victim_says: str = ""
+    flags: dict = field(default_factory=dict)
+    victim_process: dict | None = None
+    schemes: tuple = tuple(SCHEMES)
+
+
+def rejected(inject, reason):
+    return Fault(inject, False, f"rejected the reply of site-0: {reason}", reason)
+
+
+def full_of(value, dim=DIM):
+    return {"w": np.full(dim, value)}
+
+
+def size_of(name, plus):
+    return lambda out: (out / name).stat().st_size + plus
+
+
+TIMER = {"deadline": 2}
+KEEPALIVE = {"link_timeout": 3}
+EVERYONE = {"min_clients": SITES}
+
+# fmt: off
+TABLE = {
+    "clients start before the server":
+        Fault(do.nothing, True, victim_says="trying again"),
+    "a client is killed":
+        Fault(do.kill_victim, False, "site-0 left", victim_process={"hold_at": FAULTY_ROUND}),
+    "a client's training code raises":
+        Fault(do.let_victim_raise, False, "site-0 left", victim_process={"raise_at": FAULTY_ROUND}),
+    "a client hangs":
+        Fault(do.hang_victim(rounds=1), False, "going on without site-0", flags=TIMER),
+    "a client keeps missing rounds":
+        Fault(do.hang_victim(rounds=20), False, "site-0 has missed 3 rounds", flags=TIMER),
+    "a link goes silent":
+        Fault(do.silence_link, False, "site-0 left", "trying again", KEEPALIVE),
+    "too many clients hang":
+        Fault(do.hang_two, None, "too few replies", flags=TIMER),
+    "too many clients leave":
+        Fault(do.cut_victim_off_when_all_are_needed, True, "needs 5 clients", flags=EVERYONE),
+    "the side group drops out":
+        Fault(do.drop_side_group, None, "no side client answered", flags={"min_clients": 3},
+              schemes=("wz-sgd",)),
+    "a client trains for longer than the link timeout":
+        Fault(do.train_in_silence, True, flags=KEEPALIVE),
+    "a link is cut during an upload":
+        Fault(do.cut_upload, True, "site-0 left", "trying again"),
+    "a link is cut after an upload":
+        Fault(do.cut_link_after_upload, True, "site-0 left"),
+
+    "NaN": rejected(do.send(gradient=full_of(np.nan)), "the update holds NaN, infinity"),
+    "infinity": rejected(do.send(gradient=full_of(-np.inf)), "the update holds NaN, infinity"),
+    "a wrong shape": rejected(do.send(gradient=full_of(1, dim=7)), "tensor 'w' has shape (7,)"),
+    "a zero weight": rejected(do.send(weight=0), "the weight must be positive"),
+    "a forged negative weight": rejected(do.forge(weight=-1), "the weight must be positive"),
+    "a forged old attempt": rejected(do.forge(attempt=0), "the reply belongs to another attempt"),
+    "a truncated payload": rejected(do.forge(lambda payload: payload[:9]), "the payload is"),
+
+    "the server is killed":
+        Fault(do.kill_server, True, "resuming", "trying again"),
+    "the disk fills up within a line of metrics":
+        Fault(do.fill_disk(size_of("metrics.jsonl", plus=600)), True, "metrics.jsonl"),
+    "the disk fills up within a checkpoint":
+        Fault(do.fill_disk(size_of("checkpoint.safetensors", plus=-100)), True, "checkpoint"),
+    "SIGTERM": Fault(do.stop_server(signal.SIGTERM), True, "SIGTERM", "the server has stopped"),
+    "Ctrl-C": Fault(do.stop_server(signal.SIGINT), True, "SIGINT", "the server has stopped"),
+    "a second server takes the same --out": Fault(do.start_second_server, True),
+    "a second client takes a name": Fault(do.join_as_victim, True, "refused site-0"),
+    "one client too many joins": Fault(do.join_as_extra, True, "refused site-5"),
+}
+# fmt: on
+
+# With exact gradients, auto's references close in on them and its error vanishes. It would not if
+# the two copies of one reference had drifted apart. The error of wz-sgd stays.
+TOLERANCE = {"auto": 1e-4, "wz-sgd": 0.25}
+
+
+@pytest.mark.parametrize(
+    ("name", "scheme"), [(name, scheme) for name, row in TABLE.items() for scheme in row.schemes]
+)
+def test_a_run_survives(scene, federation, name, scheme):
+    fault = TABLE[name]
+    scene.begin(SCHEMES[scheme] | {"rounds": ROUNDS} | fault.flags, fault.victim_process)
+    fault.inject(scene)
+    scene.allow()
+    scene.server.succeeds()
+
+    server_log = "".join(server.log for server in scene.servers)
+    assert fault.server_says in server_log
+    assert fault.victim_says in scene.log_of("site-0")
+    if not fault.server_says:
+        assert "WARNING" not in server_log
+    if "deadline" not in fault.flags:
+        assert "deadline" not in server_log
+
+    lines = federation.lines()
+    assert [line["round"] for line in lines] == list(range(1, ROUNDS + 1))
+    for line in lines:
+        assert line["made_for"] == pytest.approx(line["round"]), "a reply strayed into this round"
+        assert line["clients"] == len(set(line["participants"]))
+    assert fault.counted in (None, "site-0" in lines[FAULTY_ROUND - 1]["participants"])
+    assert "site-0" in lines[-1]["participants"]
+
+    model = federation.model()["w"]
+    optimum = np.mean([point(index) for index in range(SITES)], axis=0)
+    assert np.linalg.norm(model - optimum) < TOLERANCE[scheme]
+    for site in scene.sites.values():
+        site.ends_on(model)
+        assert "checksum" not in scene.log_of(site.name), "the downlink drifted"
+        attempts = [order.attempt for order in scene.orders[site.name]]
+        assert attempts == sorted(attempts)
