@@ -1,0 +1,143 @@
+"""Feed damaged and random payloads to every decoder, in the middle of otherwise real runs.
+
+Run it with NUMBA_BOUNDSCHECK=1. A payload must be refused with a clear error, or decode to finite
+values. Anything else ends the run with the number of its episode, which --first repeats.
+"""
+
+import argparse
+import faulthandler
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from random import Random
+
+import numpy as np
+
+from wzfl.arrays import Vector
+from wzfl.downlink import StepCodec
+from wzfl.errors import PayloadError, SettingsError
+from wzfl.schemes import BUILT_IN, ClientState, Reply, Retry, create_scheme
+from wzfl.updates import clip
+
+_CLIENTS = 16
+_ROUNDS = 12
+_HANG_SECONDS = 120
+_OPTIONS: dict[str, dict[str, float]] = {
+    "wz-sgd": {"norm_bound": 2, "deviation_bound": 2},
+    "ratq": {"norm_bound": 2},
+    "ldp": {"norm_bound": 2, "epsilon": 4},
+}
+# The default scheme has the most decoders, and the only payloads that describe their own layout.
+_TARGETS = [*BUILT_IN, *["auto"] * 8, *["downlink"] * 8]
+
+Outcomes = Iterator[tuple[str, bool]]
+"""For each bad input, its decoder and whether it got past the checks."""
+
+
+def damage(payload: bytes, coins: Random) -> bytes:
+    data, start = bytearray(payload), coins.randrange(len(payload))
+    match coins.randrange(7):
+        case 0:
+            return coins.randbytes(len(data))
+        case 1:
+            return payload[:start] + coins.randbytes(coins.choice([0, 1, len(data)]))
+        case 2:
+            data[start:] = coins.choice([b"\0", b"\xff"]) * (len(data) - start)
+        case 3:
+            data[start:] = coins.randbytes(len(data) - start)
+        case 4:  # headers come first
+            data[start % 12] ^= coins.randrange(1, 256)
+        case _:
+            for bit in coins.sample(range(8 * len(data)), coins.choice([1, 2, 8])):
+                data[bit // 8] ^= 1 << bit % 8
+    return bytes(data)
+
+
+def updates(dim: int, coins: Random) -> Iterator[Vector]:
+    """Rounds in which clients repeat themselves, agree or do neither, with uneven energy."""
+    normal = np.random.default_rng(coins.getrandbits(64)).standard_normal
+    own, shared, noise = coins.choice([(1, 0, 0.01), (0, 1, 0.01), (0.3, 1, 0.003), (0, 0, 1)])
+    habits, scales = own * normal((_CLIENTS, dim)), np.exp(coins.choice([0, 2]) * normal(dim))
+    scales = np.sort(scales) / np.linalg.norm(scales)
+    while True:
+        values = habits + shared * normal(dim) + noise * normal((_CLIENTS, dim))
+        yield (values * scales).astype(np.float32)
+
+
+def attack_uplink(name: str, dim: int, bits: float | None, coins: Random) -> Outcomes:
+    options, seed = _OPTIONS.get(name, {}), coins.getrandbits(64)
+    server, client = (
+        create_scheme(name, dim, bits=bits, budget_bits=None, seed=seed, **options) for _ in "ab"
+    )
+    server.check_clients(_CLIENTS)
+    states = [ClientState(coins=coins) for _ in range(_CLIENTS)]
+    calm_rounds, share = coins.randrange(_ROUNDS // 2), coins.choice([0.1, 0.5, 1])
+    for round, vectors in enumerate(itertools.islice(updates(dim, coins), _ROUNDS), 1):
+        replies = []
+        for plan in server.plan(round, round, range(_CLIENTS)):
+            update = clip(vectors[plan.client], client.clipping_norm)[0]
+            payload = client.encode(update, plan, states[plan.client])
+            if round > calm_rounds and coins.random() < share:
+                payload, accepted = damage(payload, coins), False
+                with suppress(PayloadError):
+                    server.check(plan, payload)
+                    accepted = True
+                yield f"{name}, {plan.group.name.lower()}", accepted
+                if not accepted:
+                    continue
+            replies.append(Reply(plan, payload))
+        if replies and not isinstance(mean := server.decode(replies), Retry):
+            assert np.isfinite(mean).all(), "the mean is not finite"
+
+
+def attack_downlink(dim: int, bits: float | None, coins: Random) -> Outcomes:
+    codec, model = StepCodec(dim, bits, coins.getrandbits(64)), np.zeros(dim, np.float32)
+    for round, target in enumerate(next(updates(dim, coins)), 1):
+        before = model.copy()
+        payload = codec.advance(model, target, round, round)
+        for _ in range(2):
+            replica, accepted = before.copy(), False
+            with suppress(PayloadError):
+                codec.replay(replica, damage(payload, coins), round, round)
+                accepted = True
+            assert np.isfinite(replica).all(), "the model is not finite"
+            yield "downlink", accepted
+
+
+def episode(number: int) -> Outcomes:
+    coins = Random(number)
+    target, dim = coins.choice(_TARGETS), round(20_000 ** coins.random())
+    bits = coins.choice([None, None, 0.05, 0.3, 1, 2, 3.3, 8, 20])
+    with suppress(SettingsError):  # a budget that is too small, or the wrap alarm of wz-sgd
+        if target == "downlink":
+            yield from attack_downlink(dim, bits, coins)
+        else:
+            yield from attack_uplink(target, dim, bits, coins)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--inputs", type=int, default=100_000)
+    parser.add_argument("--first", type=int, default=0, help="the number of the first episode")
+    arguments = parser.parse_args()
+    if os.environ.get("NUMBA_BOUNDSCHECK") != "1":
+        parser.error("set NUMBA_BOUNDSCHECK=1, or an access out of bounds would go unseen")
+
+    faulthandler.enable()
+    counts: Counter[tuple[str, bool]] = Counter()
+    number = arguments.first
+    while counts.total() < arguments.inputs:
+        print(f"episode {number}: {counts.total():,} inputs", end="\r", flush=True)
+        faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
+        counts.update(episode(number))
+        number += 1
+    print(f"\n{'decoder':<20}{'refused':>10}{'decoded':>10}")
+    for decoder in sorted({decoder for decoder, _ in counts}):
+        print(f"{decoder:<20}{counts[decoder, False]:>10,}{counts[decoder, True]:>10,}")
+    print(f"{counts.total():,} inputs: no crash, hang, value that is not finite or index error")
+
+
+if __name__ == "__main__":
+    main()
