@@ -17,7 +17,7 @@ from wzfl_lab.experiments.sweep import Sweep, dask_cluster, local_processes
 def command(
     name: Annotated[str | None, typer.Argument(help="An experiment, or all.")] = None,
     list_them: Annotated[bool, typer.Option("--list", help="Name the experiments.")] = False,
-    out: Annotated[Path, typer.Option(help="Gets NAME.png and NAME.json.")] = Path("experiments"),
+    out: Annotated[Path, typer.Option(help="Gets NAME.png and NAME.json.")] = Path("runs/lab"),
     seeds: Annotated[
         int | None, typer.Option(help="Runs for each point. Default: the experiment's own.", min=2)
     ] = None,

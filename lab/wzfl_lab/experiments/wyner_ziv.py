@@ -131,7 +131,8 @@ def _hard_trial(size: Size, scheme: str, seed: int) -> float:
 def _lemma_trial(
     size: Size, scheme: str, horizons: Sequence[int], pilot_rounds: int, seed: int
 ) -> list[list[float]]:
-    descent = size.descent(scheme, seed, signal=0.5, smoothness=1)
+    signal = size.descent(scheme, seed, signal=0).pilot() / 2
+    descent = size.descent(scheme, seed, signal, smoothness=1)
     alpha, beta = descent.estimator_error(pilot_rounds)
     return [
         [descent.gap(rounds, alpha), descent.lemma_bound(rounds, alpha, beta), alpha, beta]
