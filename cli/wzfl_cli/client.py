@@ -29,7 +29,11 @@ def command(
     encoding: Encoding = Dialect.encoding,
     decimal: Decimal = None,
     credentials: Annotated[
-        Path | None, Option(help="This site's folder from `wzfl provision`, for mutual TLS.")
+        Path | None,
+        Option(
+            help="This site's folder from `wzfl provision`, for mutual TLS.",
+            envvar="WZFL_CREDENTIALS",
+        ),
     ] = None,
     insecure: Annotated[
         bool, Option("--insecure", help="Allow plaintext to an address other than loopback.")

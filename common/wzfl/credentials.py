@@ -40,6 +40,9 @@ class Listing(BaseModel):
     public_key: str | None = None
     ca: str | None = None
 
+    def ca_certificates(self) -> list[x509.Certificate]:
+        return x509.load_pem_x509_certificates(self.ca.encode()) if self.ca else []
+
 
 class Manifest(BaseModel):
     format: int = FORMAT_VERSION
@@ -77,6 +80,10 @@ class Credentials:
     @property
     def name(self) -> str:
         return common_name(self.chain[0])
+
+    @property
+    def sites(self) -> dict[str, Listing]:
+        return self.manifest.sites or {}
 
     def as_pem(self) -> tuple[bytes, bytes, bytes]:
         """The CA, the key and the chain, in the order in which gRPC takes them."""
@@ -149,7 +156,10 @@ def _parse_manifest(text: bytes) -> Manifest:
         raise CredentialsError(
             f"the credentials have format version {values['format']!r}: upgrade wzfl"
         )
-    return Manifest.model_validate(values)
+    manifest = Manifest.model_validate(values)
+    for listing in (manifest.sites or {}).values():
+        listing.ca_certificates()  # fail now, not when that site calls
+    return manifest
 
 
 def _parse_key(text: bytes) -> PrivateKeyTypes:

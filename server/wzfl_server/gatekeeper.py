@@ -14,7 +14,9 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
 from wzfl.credentials import (
+    CA,
     CERTIFICATE,
+    KEY,
     MANIFEST,
     Credentials,
     Listing,
@@ -101,7 +103,7 @@ class Gatekeeper(grpc.aio.ServerInterceptor):
             return
         shown = quoted(name)
         require_current(caller, f"the certificate of {shown}")
-        if (listing := (server.manifest.sites or {}).get(name)) is None:
+        if (listing := server.sites.get(name)) is None:
             raise CredentialsError(
                 f"{shown} is not on the server's list of sites: it was revoked, or the server's "
                 f"copy of {MANIFEST} is out of date"
@@ -124,7 +126,7 @@ class Gatekeeper(grpc.aio.ServerInterceptor):
 
     def _stamp(self) -> list[tuple[int, int, int]]:
         with suppress(OSError):
-            files = ((self._folder / name).stat() for name in (MANIFEST, CERTIFICATE))
+            files = ((self._folder / name).stat() for name in (MANIFEST, KEY, CERTIFICATE, CA))
             return [(file.st_ino, file.st_ctime_ns, file.st_size) for file in files]
         return []
 
@@ -140,19 +142,15 @@ async def _serve(behaviour: _Behaviour, request: Any, context: Any) -> Any:
 
 def _vouches_for(listing: Listing, caller: x509.Certificate) -> bool:
     """TLS has shown only that some trusted CA signed it, and that may be another site's."""
-    for issuer in _own_ca(listing):
+    for issuer in listing.ca_certificates():
         with suppress(ValueError, TypeError, InvalidSignature):
             caller.verify_directly_issued_by(issuer)
             return True
     return listing.public_key == public_key_pem(caller)
 
 
-def _own_ca(listing: Listing) -> list[x509.Certificate]:
-    return x509.load_pem_x509_certificates(listing.ca.encode()) if listing.ca else []
-
-
 def _configuration(server: Credentials) -> grpc.ServerCertificateConfiguration:
-    own_cas = {ca for listing in (server.manifest.sites or {}).values() for ca in _own_ca(listing)}
+    own_cas = {ca for listing in server.sites.values() for ca in listing.ca_certificates()}
     ca, key, chain = server.as_pem()
     return grpc.ssl_server_certificate_configuration(
         [(key, chain)], ca + certificates_pem([*own_cas])

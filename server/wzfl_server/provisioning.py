@@ -87,7 +87,7 @@ class _Plan:
         authority = Credentials.load(self._root / "authority", "authority")
         server = Credentials.load(self._server, "server")
         self._authority, self._ca = Authority.of(authority), authority.chain
-        self._listed_before = server.manifest.sites or {}
+        self._listed_before = server.sites
         self._sites |= self._listed_before
         known = hosts_of(old := server.chain[0])
         new = self._authority.certify_server(old.public_key(), [*known, *hosts], self._days)

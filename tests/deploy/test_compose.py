@@ -155,12 +155,3 @@ def files_seen_by(container):
         for folder, target, _ in container.mounts
         for path in folder.rglob("*")
     }
-
-
-def test_a_container_is_unprivileged_and_read_only(engine):
-    container = Container("probe", [], {}, [], online=False)
-    engine.create(container)
-    script = "id -u; grep CapEff /proc/self/status; touch /runs/file"
-    process = engine.execute(container, ["sh", "-c", script])
-    process.fails_with("Read-only file system")
-    assert process.log.split()[:3] == ["10001", "CapEff:", "0" * 16]

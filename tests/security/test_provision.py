@@ -95,6 +95,7 @@ def test_no_new_ca_is_made_over_the_server_s_keys(root):
         ("certificate.pem", None, r"cannot read .*certificate\.pem"),
         ("credentials.json", None, "one folder from `wzfl provision`"),
         ("credentials.json", b'{"format": 2}', "format version 2"),
+        ("credentials.json", b'{"format":1,"role":"site","sites":{"a":{"ca":"?"}}}', "not wzfl's"),
         ("credentials.json", b"[]", "not wzfl's JSON"),
         ("credentials.json", "../../server/credentials.json", "holds the server's credentials"),
         ("key.pem", b"", "not a PEM key"),
@@ -119,5 +120,5 @@ def test_the_manual_s_commands(federation):
     for line in (first, *commands("security", "Changing the credentials")):
         federation.wzfl(*shlex.split(line, comments=True)[1:]).succeeds()
     server = Credentials.load(federation.folder / "credentials" / "server", "server")
-    assert list(server.manifest.sites) == ["north", "east", "clinic"]
+    assert list(server.sites) == ["north", "east", "clinic"]
     assert {"fl.example.org", "203.0.113.7"} <= set(hosts_of(server.chain[0]))

@@ -13,10 +13,11 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from support.processes import Federation, free_port, wait_for
 from support.proxy import Proxy
-from wzfl import WzflError
+from wzfl import WzflError, tables
 from wzfl.credentials import Credentials, certificates_pem, key_pem
 from wzfl.errors import CredentialsError, LinkError
 from wzfl.pb import federation_pb2 as pb
+from wzfl.pb import tables_pb2
 from wzfl.wire import PROTOCOL_VERSION, Message
 from wzfl_client import connection, join
 from wzfl_client.connection import Dialer
@@ -239,6 +240,16 @@ def test_every_service_is_guarded(running):
         for call in (lambda: stub.Check(request), lambda: next(watch)):
             with pytest.raises(grpc.RpcError, match="PERMISSION_DENIED"):
                 call()
+
+
+def test_the_table_service_checks_names_too(secured):
+    folder = secured.add("honest")
+    secured.serve(model="linear", label="y")
+    request = tables_pb2.TableRequest(protocol_version=PROTOCOL_VERSION, name="other", summary="{}")
+    with Dialer(secured.address, credentials=folder).channel() as channel:
+        agree = channel.unary_unary(f"/{tables.SERVICE}/Agree")
+        with pytest.raises(grpc.RpcError, match="cannot act as other"):
+            agree(request.SerializeToString())
 
 
 def test_the_server_s_own_certificate_joins_no_run(running):
