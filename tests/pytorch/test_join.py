@@ -193,27 +193,30 @@ def test_evaluation_sees_the_global_model_in_eval_mode(federation):
         assert list(line["evaluation"]["sites"].values()) == [{"bias": value, "mean": value}] * 2
 
 
-def test_frozen_weights_must_be_equal_and_stay_so(federation):
+def test_frozen_weights_must_be_equal(federation):
     federation.server(clients=1, rounds=1, scheme="none")
     model = Awkward(1)
-    steps = join(federation.address, model, name="a")
-    step = next(steps)
+    next(join(federation.address, model, name="a"))
 
     model.backbone.bias.data += 1
-    with pytest.raises(PayloadError, match=r"'backbone\.bias' has changed: make it a buffer"):
-        step.send()
-    steps.close()
     with pytest.raises(LinkError, match=r"'backbone\.bias' has other values"):
         next(join(federation.address, model, name="a"))
 
 
-def test_unfreezing_in_the_loop_is_refused(federation):
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (torch.Tensor.requires_grad_, "unfreeze it before joining"),
+        (lambda bias: bias.data.mul_(0.5), "has changed: make it a buffer"),
+    ],
+)
+def test_frozen_weights_must_stay_frozen(federation, change, message):
     federation.server(clients=1, rounds=2, scheme="none")
     model = Awkward(1)
-    with pytest.raises(PayloadError, match="unfreeze it before joining"):
+    with pytest.raises(PayloadError, match=message):
         for step in join(federation.address, model, name="a"):
-            model.backbone.requires_grad_(step.number == 2)
             step.send()
+            change(model.backbone.bias)
 
 
 def holding(buffer):

@@ -29,7 +29,7 @@ class ModelState:
         self._buffer_keys: dict[str, str] = {}
         self.tied: dict[str, str] = {}
         self._sources: list[tuple[nn.Parameter, torch.Tensor]] = []
-        self._frozen_compared = False
+        self._sends = 0
 
         wrapped, names = _wrapped_paths(model), dict[int, str]()
         for key, value in model.state_dict(keep_vars=True).items():
@@ -84,20 +84,18 @@ class ModelState:
 
     def require_still_frozen(self, layout: Layout) -> None:
         """A frozen parameter that moves would take a value of its own at each site, unnoticed."""
+        self._sends += 1
+        compare = self._sends.bit_count() == 1  # a backbone is too large to read every round
         for spec in layout.frozen:
             parameter = self._frozen[spec.name]
             if parameter.requires_grad:
                 raise PayloadError(
                     f"parameter {spec.name!r} was frozen at join: unfreeze it before joining"
                 )
-            # Once is enough to catch a moving average, and a backbone is too large for more.
-            if not self._frozen_compared and (
-                checksum(_as_array(spec.name, parameter)) != spec.checksum
-            ):
+            if compare and checksum(_as_array(spec.name, parameter)) != spec.checksum:
                 raise PayloadError(
                     f"frozen parameter {spec.name!r} has changed: make it a buffer, to be averaged"
                 )
-        self._frozen_compared = True
 
     def _live_buffers(self) -> dict[str, torch.Tensor]:
         """Looked up afresh, since `to` and plain assignment replace a buffer with a new tensor."""
