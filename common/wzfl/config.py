@@ -34,7 +34,7 @@ class RunSettings(BaseSettings):
     clients: Annotated[int, ADJUSTABLE, Field(ge=1, le=limits.CLIENTS)]
     """How many clients the run waits for before its first round."""
     rounds: Annotated[PositiveInt, ADJUSTABLE] = 100
-    """Rounds in all (300 with --model). A larger number extends a finished run."""
+    """Rounds in all (200 with --model). A larger number extends a finished run."""
     out: Annotated[Path, ADJUSTABLE] = Path("wzfl-run")
     """The run folder. An unfinished run in it is resumed."""
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
@@ -47,7 +47,7 @@ class RunSettings(BaseSettings):
     label: str | None = None
     """For --model: the column to predict."""
     target: Literal["class", "number"] | None = None
-    """For mlp: class or number. Default: class for text, or for up to 20 whole numbers."""
+    """For mlp: class or number. Default: class for text, and for whole numbers from -1 to 20."""
     ignore: str | None = None
     """For --model: columns to leave out, with commas between."""
     categorical: str | None = None
@@ -235,9 +235,9 @@ def _table_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
     """Every table is scaled alike, so one optimizer suits them all."""
     if not values.get("model"):
         return {}
-    defaults = {"rounds": 300, "evaluate_every": 10, "optimizer": "adam", "schedule": "cosine"}
+    defaults = {"rounds": 200, "evaluate_every": 10, "optimizer": "adam", "schedule": "cosine"}
     if values.get("optimizer", "adam") == "adam" and values.get("schedule") != "lemma":
-        defaults["lr"] = 0.01 if values["model"] == "mlp" else 0.1
+        defaults |= {"lr": 0.03 if values["model"] == "mlp" else 0.3, "momentum": 0.7}
     return defaults
 
 

@@ -21,7 +21,7 @@ def is_missing_number(cells: pl.Series) -> pl.Series:
 
 def category_keys(cells: pl.Series) -> pl.Series:
     """What tidy cells must share to be the same category or class. Missing cells share ""."""
-    keys = cells.str.to_lowercase()
+    keys = cells.str.to_lowercase().str.replace(r"(\p{L})\.$", "${1}")
     keys = keys.str.replace(r"^(-?\d+)[.,]0{1,2}$", "${1}").str.replace(r"^0+(\d+)$", "${1}")
     keys = keys.str.replace(r"^(-?\d+),(\d+)$", "${1}.${2}")
     return keys.set(keys.is_in(_MISSING), "")
@@ -45,7 +45,10 @@ def parse_plain(cells: pl.Series, decimal: str) -> pl.Series:
     """Many times faster, for cells that hold only digits and this decimal mark."""
     if decimal == ",":
         cells = cells.str.replace(".", "x", literal=True).str.replace(",", ".", literal=True)
-    return cells.str.strip_chars().cast(pl.Float64, strict=False)
+    values = cells.cast(pl.Float64, strict=False)
+    if 2 * values.null_count() > len(values):
+        return cells.str.strip_chars().cast(pl.Float64, strict=False)
+    return values
 
 
 def shown_mark(cells: pl.Series) -> str | None:

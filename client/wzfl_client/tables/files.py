@@ -135,7 +135,7 @@ def _read_cells(path: Path, header: _Header, encoding: str) -> pl.DataFrame:
 
 def _is_regular(path: Path, header: _Header) -> bool:
     separator, expected = header.separator.encode(), len(header.names) - 1
-    with path.open("rb") as file:
+    with path.open("rb", buffering=2**20) as file:
         for line in islice(file, header.last_line, None):
             bare = line
             if b'"' in line:
@@ -153,7 +153,7 @@ def _checked_rows(path: Path, header: _Header, encoding: str) -> Iterator[list[s
     width, row = len(header.names), header.row
     named = max(place for place, name in enumerate(header.names, 1) if name.strip())
     lines = islice(_lines(path, encoding), header.last_line, None)
-    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
     try:
         for row, cells in enumerate(reader, header.row + 1):
             surplus = cells[width:] if len(cells) >= named else cells
@@ -165,4 +165,6 @@ def _checked_rows(path: Path, header: _Header, encoding: str) -> Iterator[list[s
                 )
             yield cells if len(cells) == width else (cells + [""] * width)[:width]
     except csv.Error as error:
-        raise TableError(f"{path}, row {row + 1}: a quote is not closed ({error})") from None
+        raise TableError(
+            f"{path}, row {row + 1}: a quote is not closed, or a cell is too long ({error})"
+        ) from None

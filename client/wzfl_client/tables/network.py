@@ -10,7 +10,7 @@ from wzfl.arrays import Tensors
 from wzfl.tables import Numeric, Schema
 from wzfl_client.tables.inputs import Inputs, Matrix, Rows
 
-_PENALTY = {"linear": 1e-3, "logistic": 1.0, "mlp": 1.0}
+_PENALTY = {"linear": 1e-4, "logistic": 1.0, "mlp": 4.0}
 """Times half the squared weights, beside the loss summed over all sites' rows."""
 
 

@@ -2,7 +2,8 @@
 
 import math
 import re
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -12,42 +13,35 @@ from wzfl.errors import TableError
 from wzfl.tables import ColumnSummary, Moments, Summary, Task, limits
 from wzfl_client.tables.table import Table
 
-_IDENTIFIER = re.compile(r"(.*\W)?(id|uuid|guid|mrn|ssn)|id\W.*|unnamed: \d+")
+_PERSON = "(patient|subject|participant|customer|client|user|member|employee|student|person)"
+_IDENTIFIER = re.compile(
+    r"(.*\W)?(id|uuid|guid|mrn|ssn|e-?mail|address|phone number)|id\W.*|(unnamed:|index level) \d+"
+    rf"|{_PERSON} ?(id|no\.?|number|name)|(first|last|full|sur|given|family)? ?name"
+)
 _SERIAL = re.compile(r"#|.*(id|no|nr|num|number|key|code|index|idx|row|rownames|phone|#)\.?")
 """Names that mark an identifier only if the column holds whole numbers that never repeat."""
-_MOST_GUESSED_CLASSES = 20
+_CLASS_CODES = range(-1, 21)
+_MOST_SPELLINGS = 100_000
 _DOMINANCE = 0.9
 _CHUNK_ROWS = 2**14
 
 
-class _Scale(NamedTuple):
-    moments: Moments
-    is_precise: bool
-
-
 def summarize(table: Table, task: Task) -> Summary:
-    columns, precise = {}, {}
-    for key in sorted(table.frame.columns):
-        if key == task.label:
-            continue
-        holds_numbers = key not in task.ignore and table.holds_numbers(key)
-        if key in task.ignore or (_IDENTIFIER.fullmatch(key) and key not in task.categorical):
-            columns[key] = ColumnSummary(kind="withheld")
-        elif holds_numbers is None:
-            columns[key] = ColumnSummary(kind="empty")
-        elif key in task.categorical or not holds_numbers:
-            columns[key] = _summarize_text(table, key, is_named=key in task.categorical)
-        else:
-            fix = f"correct or empty the cell, or start the server with --categorical {key!r}"
-            columns[key], scale = _summarize_numbers(key, table.numbers(key, fix))
-            if scale and scale.is_precise:
-                precise[key] = scale.moments
+    keys = sorted(table.names.keys() - {task.label})
+    with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
+        results = threads.map(partial(_summarize_column, table, task), keys)
+        columns = dict(zip(keys, results, strict=True))
+    precise = {
+        key: column.moments
+        for key, (column, is_precise) in columns.items()
+        if column.moments and is_precise
+    }
     if len(precise) > min(limits.CORRELATED_COLUMNS, len(table) // 2):
         precise = {}  # with so few rows a column, correlations would outline the rows
     classes, label = _summarize_label(table, task)
     return Summary(
         rows=len(table),
-        columns=columns,
+        columns={key: column for key, (column, _) in columns.items()},
         classes=classes,
         label=label,
         correlated=list(precise),
@@ -55,24 +49,32 @@ def summarize(table: Table, task: Task) -> Summary:
     )
 
 
-def _summarize_numbers(
-    key: str, values: NDArray[np.float64]
-) -> tuple[ColumnSummary, _Scale | None]:
+def _summarize_column(table: Table, task: Task, key: str) -> tuple[ColumnSummary, bool]:
+    """The summary, and whether its moments are precise."""
+    is_named = key in task.categorical
+    if key in task.ignore or (_IDENTIFIER.fullmatch(key) and not is_named):
+        return ColumnSummary(kind="withheld"), False
+    if (holds_numbers := table.holds_numbers(key)) is None:
+        return ColumnSummary(kind="empty"), False
+    if is_named or not holds_numbers:
+        return _summarize_text(table, key, is_named), False
+
+    fix = f"correct or empty the cell, or start the server with --categorical or --ignore {key!r}"
+    values = table.numbers(key, fix)
     present = values[~np.isnan(values)]
     if _SERIAL.fullmatch(key) and not (present % 1).any() and pl.Series(present).is_unique().all():
-        return ColumnSummary(kind="withheld"), None
-    scale = _scale(present)
+        return ColumnSummary(kind="withheld"), False
+    moments, is_precise = _moments(present)
     has_gaps = values.size - present.size >= limits.FEWEST_REPEATS
-    moments = scale.moments if scale else None
-    return ColumnSummary(kind="numbers", moments=moments, has_gaps=has_gaps), scale
+    return ColumnSummary(kind="numbers", moments=moments, has_gaps=has_gaps), is_precise
 
 
-def _scale(values: NDArray[np.float64]) -> _Scale | None:
+def _moments(values: NDArray[np.float64]) -> tuple[Moments | None, bool]:
     """Scaling needs only rough moments, and exact ones can be solved for a row's value."""
     if values.size < limits.FEWEST_ROWS:
-        return None
+        return None, False
     if values.min() == values.max():
-        return _Scale(Moments(count=values.size, mean=values[0], spread=0), is_precise=False)
+        return Moments(count=values.size, mean=values[0], spread=0), False
     mean = float(values.mean())
     squares = np.square(values - mean)
     spread = max(math.sqrt(squares.mean()), 1 / limits.MAGNITUDE)
@@ -83,7 +85,7 @@ def _scale(values: NDArray[np.float64]) -> _Scale | None:
         places = -round(math.log10(spread))
         spread = 10.0**-places
     moments = Moments(count=values.size, mean=round(mean, places), spread=round(spread, places))
-    return _Scale(moments, is_precise)
+    return moments, is_precise
 
 
 def _correlations(table: Table, columns: dict[str, Moments]) -> list[float]:
@@ -102,16 +104,15 @@ def _correlations(table: Table, columns: dict[str, Moments]) -> list[float]:
 
 
 def _summarize_text(table: Table, key: str, is_named: bool) -> ColumnSummary:
-    present = table.text(key).drop_nulls()
-    if not is_named and 2 * present.n_unique() > len(present):
+    if not is_named and table.text(key).n_unique() > _MOST_SPELLINGS:
         return ColumnSummary(kind="withheld")
-    shareable = (
-        table.categories(key)
-        .counts()
-        .filter(
-            pl.col("count") >= limits.FEWEST_REPEATS,
-            pl.col("key").str.len_chars() <= limits.TEXT_LENGTH,
-        )
+    counts = table.categories(key).counts()
+    present = counts.filter(pl.col("key") != "")["count"]
+    if not is_named and 2 * len(present) > present.sum():  # free text, though some may repeat
+        return ColumnSummary(kind="withheld")
+    shareable = counts.filter(
+        pl.col("count") >= limits.FEWEST_REPEATS,
+        pl.col("key").str.len_chars() <= limits.TEXT_LENGTH,
     )
     return ColumnSummary(kind="text", categories=sorted(shareable["key"][: limits.CATEGORIES]))
 
@@ -121,10 +122,8 @@ def _summarize_label(table: Table, task: Task) -> tuple[dict[str, str], Moments 
     moments = None
     if task.target == "number" or (not task.target and table.holds_numbers(task.label)):
         values = table.numbers(task.label, "correct it, or predict classes with --model logistic")
-        scale = _scale(values)
-        moments = scale.moments if scale else None
-        most = min(_MOST_GUESSED_CLASSES, len(table) // 2)
-        if task.target or (values % 1).any() or np.unique(values).size > most:
+        moments = _moments(values)[0]
+        if task.target or not np.isin(values, _CLASS_CODES).all():
             return {}, moments
     counts = table.categories(task.label).counts().sort("key")
     longest = max(len(text) for text in (*counts["key"], *counts["spelling"]))

@@ -105,7 +105,13 @@ class Table:
         return not (self.frame[key].dtype.is_nested() or self.frame[key].dtype == pl.Binary)
 
     def is_missing(self, key: str) -> NDArray[np.bool_]:
-        return ~self.categories(key).codes([""]).astype(bool)
+        column = self.text(key).fill_null("")
+        words = column.filter(
+            column.cast(pl.Float64, strict=False).fill_nan(None).is_null()
+        ).unique()
+        return column.is_in(
+            words.filter(cells.category_keys(cells.tidy(words)) == "").implode()
+        ).to_numpy()
 
     def text(self, key: str) -> pl.Series:
         column = self.frame[key]
@@ -169,10 +175,12 @@ class Table:
     def _decimal_mark(self, key: str) -> str:
         """1.234 and 1,234 do not show it, so other cells must. The cheap evidence comes first."""
         column = self.text(key)
+        if mark := cells.shown_mark(_sample(column)):
+            return mark
         if not (marked := column.str.contains("[.,]")).any():
             return "."
-        if mark := cells.shown_mark(_sample(column)) or self._usual_mark:
-            return mark
+        if self._usual_mark:
+            return self._usual_mark
         if self.separator == "," and not column.str.contains(",", literal=True).any():
             return "."
         if mark := cells.shown_mark(column):

@@ -17,6 +17,7 @@ from wzfl.pb import tables_pb2 as pb
 from wzfl.tables import SERVICE, Numeric, Schema, Summary, Task
 from wzfl.tables.schema import NOTE
 from wzfl.wire import PROTOCOL_VERSION
+from wzfl_server.exchange import listing
 from wzfl_server.first_model import FirstModel
 from wzfl_server.lobby import Lobby
 from wzfl_server.records import Traffic
@@ -148,7 +149,8 @@ def _describe(schema: Schema) -> None:
     target = "a number"
     if not isinstance(schema.label, Numeric):
         target = "one of " + limits.quoted(", ".join(schema.label.values()))
-    sizes = len(schema.numeric), len(schema.categorical)
-    text = "predicting %r (%s) from %d numeric and %d categorical columns"
-    log.info(text, schema.task.label, target, *sizes)
+    log.info("predicting %r: %s", schema.task.label, target)
+    for kind, columns in (("numbers", schema.numeric), ("categories", schema.categorical)):
+        if columns:
+            log.info("read as %s: %s", kind, listing([repr(column.key) for column in columns]))
     schema.log_unused()

@@ -1,0 +1,101 @@
+"""`wzfl server --model`, `wzfl client` and `wzfl predict`, as real processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from support.processes import wait_for
+from support.tables import federate, patients, predictions
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "tables" / "run.sh"
+TASK = {"model": "logistic", "label": "Outcome"}
+
+
+@pytest.fixture
+def client(federation):
+    def start(name, frame, **flags):
+        frame.write_csv(federation.folder / f"{name}.csv")
+        flags = {"server": federation.address, "name": name, "data": f"{name}.csv"} | flags
+        return federation.wzfl("client", **flags)
+
+    return start
+
+
+def test_the_example(federation):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    federation.start([EXAMPLE, federation.address], env={"PATH": path}).succeeds()
+    table = pl.read_csv(federation.folder / "predictions.csv")
+    assert (table["prediction"] == table["diagnosis"]).mean() > 0.93
+    summary = json.loads((federation.folder / "model" / "summary.json").read_text())
+    assert summary["evaluation"]["sites"].keys() == {"north", "south", "west"}
+    best = federation.wzfl("predict", "model/best.safetensors", "west.parquet")
+    best.succeeds()
+    assert len(best.log.splitlines()) == 71
+
+
+def test_a_bad_file_a_killed_site_and_a_restarted_server_do_not_end_the_run(federation, client):
+    flags = TASK | {"clients": 2, "min_clients": 2, "rounds": 400, "scheme": "none"}
+    server = federation.server(**flags)
+    good = client("a", patients(200))
+    client("b", patients(100, 1).drop("Dose")).fails_with("lacks the column 'dose' of a")
+    server.says("refused b")
+
+    mended = client("b", patients(100, 1))
+    wait_for(federation.lines)
+    mended.kill()
+    server.says("b left")
+    server.popen.send_signal(signal.SIGTERM)
+    server.wait()
+    schema = (federation.out / "schema.json").read_text()
+
+    server = federation.server(**flags)
+    strange = patients(100, 1).with_columns(pl.col("Outcome").replace("Well", "Fine"))
+    client("b", strange).fails_with("'Fine' is not one of the run's classes")
+    for process in (client("b", patients(100, 1)), good, server):
+        process.succeeds()
+    assert "resuming" in server.log
+    assert (federation.out / "schema.json").read_text() == schema
+    table = predictions(federation.out, federation.folder / "a.csv")
+    assert (table["prediction"] == table["Outcome"]).mean() > 0.8
+
+
+def test_a_privacy_budget_allows_no_summary_but_a_schema_given_in_advance(federation, client):
+    budget = {"epsilon": 4, "total_epsilon": 100, "ledger": "ledger.json"}
+    server = federation.server(**TASK, clients=1)
+    client("a", patients(100), **budget).fails_with("a privacy budget forbids")
+    server.kill()
+    assert "summaries" not in server.log
+
+    patients(100, 1).write_csv(public := federation.folder / "public.csv")
+    federate(federation.folder / "public", [public], **TASK, rounds=1)
+    private = {"scheme": "ldp", "epsilon": 4, "norm_bound": 1, "rounds": 3}
+    server = federation.server(**TASK, **private, clients=1, schema_file="public/schema.json")
+    client("a", patients(100), **budget).succeeds()
+    server.succeeds()
+    assert "summaries" not in server.log
+    assert json.loads((federation.folder / "ledger.json").read_text())["spent"] == "12"
+
+
+def test_under_tls_only_a_site_with_credentials_is_heard(federation, client):
+    federation.wzfl("provision", "pki", host="127.0.0.1", site="a").succeeds()
+    server = federation.server(**TASK, clients=1, rounds=2, credentials="pki/server")
+    client("a", patients(50)).fails_with("credentials")
+    assert "summaries" not in server.log
+    client("a", patients(50), credentials="pki/sites/a").succeeds()
+    server.succeeds()
+
+
+def test_a_server_without_a_model_says_so(federation, client):
+    federation.server(clients=1)
+    client("a", patients(50)).fails_with("start it with --model and --label")
+
+
+def test_only_table_commands_load_polars():
+    code = "import sys, wzfl_client, wzfl_cli.server; sys.exit('polars' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
