@@ -61,7 +61,7 @@ def coordinates(
 
 
 def strong_convexity(
-    sweep: Sweep, dim: int = 64, horizons: Sequence[int] = (1024, 2048, 4096, 8192, 16_384)
+    sweep: Sweep, dim: int = 64, horizons: Sequence[int] = (2048, 4096, 8192, 16_384, 32_768)
 ) -> Findings:
     """The rate 1 / T of all three channels on a strongly convex problem, with the step 1 / t."""
     channels: dict[str, tuple[str, dict[str, Any]]] = {
@@ -70,7 +70,7 @@ def strong_convexity(
         "ratq, r = 64": ("ratq", {"budget_bits": 64}),
     }
     trials = [partial(_strongly_convex_trial, dim, *each, horizons) for each in channels.values()]
-    gaps = sweep.measure(trials, seeds=8)
+    gaps = sweep.measure(trials, seeds=6)
     curves = [
         Curve.of(label, horizons, samples.T, theory=-1)
         for label, samples in zip(channels, gaps, strict=True)
