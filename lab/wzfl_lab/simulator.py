@@ -116,6 +116,7 @@ class Simulation:
             folder.save_model(coordinator)
             for name in self._numbers:
                 self._send_with_model(name, pb.ServerFrame(finish=pb.Finish()))
+                self._receive(Message(pb.ClientFrame(goodbye=pb.Goodbye())))
             folder.record_outside_rounds(self._traffic.take())
             return folder.summarize()
 

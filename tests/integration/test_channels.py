@@ -62,8 +62,8 @@ def test_nothing_but_the_mechanisms_output_is_on_the_wire(federation):
         start_private_site(federation, server=address).succeeds()
         server.succeeds()
 
-    assert kinds(frames) == ["hello", "ready", "upload", *["reply"] * rounds]
-    _, ready, upload, *replies = frames
+    assert kinds(frames) == ["hello", "ready", "upload", *["reply"] * rounds, "goodbye"]
+    _, ready, upload, *replies, _ = frames
     assert not ready.ready.can_evaluate
     assert not any(upload.chunk)
     # Rounds 1 to 4 had a clipped, a NaN, a zero and no gradient, and look like all the others.
