@@ -1,4 +1,4 @@
-import shutil
+import subprocess
 
 import pytest
 
@@ -9,8 +9,12 @@ from support.image import Image
 @pytest.fixture(scope="session")
 def image(tmp_path_factory):
     folder = tmp_path_factory.mktemp("image")
-    yield Image(folder)
-    shutil.rmtree(folder)
+    # In memory, its thousands of files are quick to write and free to remove.
+    subprocess.run(["mount", "-t", "tmpfs", "image", folder], check=True)
+    try:
+        yield Image(folder)
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 @pytest.fixture
