@@ -24,7 +24,7 @@ from wzfl_server.lobby import Lobby, Tick
 from wzfl_server.records import Traffic
 from wzfl_server.run import RoundObserver, Run
 from wzfl_server.run_folder import RunFolder
-from wzfl_server.service import FederationService, listen
+from wzfl_server.service import FederationService, listen, shut_down
 from wzfl_server.session import Request, Session
 from wzfl_server.state import TrainingState
 from wzfl_server.tables.desk import Desk
@@ -136,7 +136,7 @@ async def serving(settings: RunSettings) -> AsyncIterator[Server]:
             ticker.cancel()
             server.stop(WzflError(reason))
             lobby.dismiss_all(code, reason)
-            await listener.stop(grace=1)
+            await shut_down(listener)
 
 
 def stop_on_signals(server: Server) -> None:

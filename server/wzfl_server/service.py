@@ -1,6 +1,7 @@
 """The gRPC service: moves frames between each stream and its session."""
 
 import asyncio
+import inspect
 import logging
 from collections.abc import AsyncIterator
 from typing import TypeAlias
@@ -59,6 +60,14 @@ def listen(settings: RunSettings, service: "FederationService") -> tuple[grpc.ai
             "choose another with --listen"
         ) from None
     return server, address._replace(port=port)
+
+
+async def shut_down(server: grpc.aio.Server) -> None:
+    await server.stop(grace=1)
+    # gRPC can return before its own tasks for the last calls have, and prints a traceback for
+    # any that the closing loop cancels. They are the only ones that run compiled coroutines.
+    if calls := [task for task in asyncio.all_tasks() if not inspect.iscoroutine(task.get_coro())]:
+        await asyncio.wait(calls, timeout=1)
 
 
 def require_own_name(context: _Context, name: str) -> None:

@@ -1,5 +1,6 @@
 """What an operator sees of a server: its health, its metrics and its log."""
 
+import asyncio
 import json
 import socket
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from datetime import datetime
 from urllib.request import ProxyHandler, build_opener
 
+import grpc
 import numpy as np
 import psutil
 import pytest
@@ -17,6 +19,7 @@ from wzfl import SettingsError
 from wzfl.config import make_settings
 from wzfl_client import join
 from wzfl_server.provisioning import provision
+from wzfl_server.service import shut_down
 
 MODEL = {"w": np.zeros(3, np.float32)}
 
@@ -99,6 +102,31 @@ def test_lines_without_a_terminal(federation, monkeypatch, log_format):
         lines = [f"{line['time']} {line['message']}" for line in lines]
     assert all(datetime.fromisoformat(line.split()[0]).tzinfo for line in lines)
     assert any('"} \\ [red] joined' in line for line in lines)
+
+
+def test_shutting_down_waits_for_a_call_that_is_slow_to_end():
+    async def serve_one_call():
+        entered = asyncio.Event()
+
+        async def linger(*_):
+            try:
+                entered.set()
+                await asyncio.Future()
+            finally:
+                await asyncio.sleep(0.02)
+
+        methods = {"Linger": grpc.unary_unary_rpc_method_handler(linger)}
+        server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler("Test", methods)])
+        port = server.add_insecure_port("127.0.0.1:0")
+        await server.start()
+        with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
+            call = channel.unary_unary("/Test/Linger").future(b"")
+            await entered.wait()
+            call.cancel()
+        await shut_down(server)
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    asyncio.run(serve_one_call())
 
 
 def test_a_plain_run_loads_neither_certificates_nor_prometheus():
