@@ -3,15 +3,33 @@
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 from support import injections as do
-from support.quadratic_site import DIM, point
-from support.scene import FAULTY_ROUND, SCHEMES, SITES
+from support.quadratic_site import point
+from support.scene import DIM, FAULTY_ROUND, SCHEMES, SITES
+from wzfl.schemes import Group
 
-ROUNDS = 60
+ROUNDS = 70
+
+
+class Mode(NamedTuple):
+    scheme: str
+    has_groups: bool
+    tolerance: float
+    stormy_rounds: int = 0
+
+
+# With exact gradients, auto's references close in on them and its error vanishes. It would not if
+# the two copies of one reference had drifted apart. The error of wz-sgd stays.
+MODES = {
+    "auto": Mode("auto", has_groups=False, tolerance=1e-4),
+    "auto in groups": Mode("auto", has_groups=True, tolerance=1e-4, stormy_rounds=12),
+    "wz-sgd": Mode("wz-sgd", has_groups=True, tolerance=0.25),
+}
 
 
 @dataclass
@@ -23,19 +41,19 @@ class Fault:
     victim_says: str = ""
     flags: dict = field(default_factory=dict)
     victim_process: dict | None = None
-    schemes: tuple = tuple(SCHEMES)
+    modes: tuple = tuple(MODES)
 
 
 def rejected(inject, reason):
     return Fault(inject, False, f"rejected the reply of site-0: {reason}", reason)
 
 
+def in_a_process(inject, **victim):
+    return Fault(inject, False, "site-0 left", victim_process=victim, modes=("auto", "wz-sgd"))
+
+
 def full_of(value, dim=DIM):
     return {"w": np.full(dim, value)}
-
-
-def size_of(name, plus):
-    return lambda out: (out / name).stat().st_size + plus
 
 
 TIMER = {"deadline": 2}
@@ -45,11 +63,11 @@ EVERYONE = {"min_clients": SITES}
 # fmt: off
 TABLE = {
     "clients start before the server":
-        Fault(do.nothing, True, victim_says="trying again"),
+        Fault(do.nothing, True),  # they do in every row
     "a client is killed":
-        Fault(do.kill_victim, False, "site-0 left", victim_process={"hold_at": FAULTY_ROUND}),
+        in_a_process(do.kill_victim, hold_at=FAULTY_ROUND),
     "a client's training code raises":
-        Fault(do.let_victim_raise, False, "site-0 left", victim_process={"raise_at": FAULTY_ROUND}),
+        in_a_process(do.let_victim_raise, raise_at=FAULTY_ROUND),
     "a client hangs":
         Fault(do.hang_victim(rounds=1), False, "going on without site-0", flags=TIMER),
     "a client keeps missing rounds":
@@ -61,10 +79,10 @@ TABLE = {
     "too many clients leave":
         Fault(do.cut_victim_off_when_all_are_needed, True, "needs 5 clients", flags=EVERYONE),
     "the side group drops out":
-        Fault(do.drop_side_group, None, "no side client answered", flags={"min_clients": 3},
-              schemes=("wz-sgd",)),
+        Fault(do.drop_side_group, None, "round 3 is tried again", flags={"min_clients": 3},
+              modes=("auto in groups", "wz-sgd")),
     "a client trains for longer than the link timeout":
-        Fault(do.train_in_silence, True, flags=KEEPALIVE),
+        Fault(do.train_in_silence, True, flags=KEEPALIVE, modes=("auto", "wz-sgd")),
     "a link is cut during an upload":
         Fault(do.cut_upload, True, "site-0 left", "trying again"),
     "a link is cut after an upload":
@@ -81,9 +99,9 @@ TABLE = {
     "the server is killed":
         Fault(do.kill_server, True, "resuming", "trying again"),
     "the disk fills up within a line of metrics":
-        Fault(do.fill_disk(size_of("metrics.jsonl", plus=600)), True, "metrics.jsonl"),
+        Fault(do.fill_disk(10 * DIM, last_round=80), True, "metrics.jsonl", flags={"rounds": 120}),
     "the disk fills up within a checkpoint":
-        Fault(do.fill_disk(size_of("checkpoint.safetensors", plus=-100)), True, "checkpoint"),
+        Fault(do.fill_disk(4 * DIM, last_round=4), True, "checkpoint.safetensors"),
     "SIGTERM": Fault(do.stop_server(signal.SIGTERM), True, "SIGTERM", "the server has stopped"),
     "Ctrl-C": Fault(do.stop_server(signal.SIGINT), True, "SIGINT", "the server has stopped"),
     "a second server takes the same --out": Fault(do.start_second_server, True),
@@ -92,17 +110,14 @@ TABLE = {
 }
 # fmt: on
 
-# With exact gradients, auto's references close in on them and its error vanishes. It would not if
-# the two copies of one reference had drifted apart. The error of wz-sgd stays.
-TOLERANCE = {"auto": 1e-4, "wz-sgd": 0.25}
+CASES = [(name, mode) for name, fault in TABLE.items() for mode in fault.modes]
 
 
-@pytest.mark.parametrize(
-    ("name", "scheme"), [(name, scheme) for name, row in TABLE.items() for scheme in row.schemes]
-)
-def test_a_run_survives(scene, federation, name, scheme):
-    fault = TABLE[name]
-    scene.begin(SCHEMES[scheme] | {"rounds": ROUNDS} | fault.flags, fault.victim_process)
+@pytest.mark.parametrize(("fault_name", "mode_name"), CASES)
+def test_a_run_survives(scene, federation, fault_name, mode_name):
+    fault, mode = TABLE[fault_name], MODES[mode_name]
+    flags = SCHEMES[mode.scheme] | {"rounds": ROUNDS} | fault.flags
+    scene.begin(flags, fault.victim_process, stormy_rounds=mode.stormy_rounds)
     fault.inject(scene)
     scene.allow()
     scene.server.succeeds()
@@ -115,8 +130,10 @@ def test_a_run_survives(scene, federation, name, scheme):
     if "deadline" not in fault.flags:
         assert "deadline" not in server_log
 
+    assert (scene.orders["site-1"][FAULTY_ROUND - 1].group != Group.PLAIN) == mode.has_groups
+
     lines = federation.lines()
-    assert [line["round"] for line in lines] == list(range(1, ROUNDS + 1))
+    assert [line["round"] for line in lines] == list(range(1, flags["rounds"] + 1))
     for line in lines:
         assert line["made_for"] == pytest.approx(line["round"]), "a reply strayed into this round"
         assert line["clients"] == len(set(line["participants"]))
@@ -124,8 +141,8 @@ def test_a_run_survives(scene, federation, name, scheme):
     assert "site-0" in lines[-1]["participants"]
 
     model = federation.model()["w"]
-    optimum = np.mean([point(index) for index in range(SITES)], axis=0)
-    assert np.linalg.norm(model - optimum) < TOLERANCE[scheme]
+    optimum = np.mean([point(index, DIM) for index in range(SITES)], axis=0)
+    assert np.linalg.norm(model - optimum) < mode.tolerance
     for site in scene.sites.values():
         site.ends_on(model)
         assert "checksum" not in scene.log_of(site.name), "the downlink drifted"

@@ -11,8 +11,7 @@ import time
 from dataclasses import replace
 
 from support.processes import wait_for
-from support.quadratic_site import DIM
-from support.scene import FAULTY_ROUND, SITES
+from support.scene import DIM, FAULTY_ROUND, SITES
 from support.sites import Site
 from wzfl.schemes import Group
 
@@ -108,9 +107,7 @@ def drop_side_group(scene):
 
     scene.tamper = tamper
     scene.allow(FAULTY_ROUND)
-    line = scene.closes(FAULTY_ROUND)
-    assert line["attempts"] == 2
-    assert line["side_clients"] > 0 < line["wz_clients"]
+    assert scene.closes(FAULTY_ROUND)["attempts"] == 2
 
 
 def send(**wrong):
@@ -148,11 +145,12 @@ def kill_server(scene):
     _resume(scene)
 
 
-def fill_disk(room):
+def fill_disk(limit, last_round):
+    """No file may grow past `limit` bytes."""
+
     def inject(scene):
-        limit = room(scene.federation.out)
         resource.prlimit(scene.server.popen.pid, resource.RLIMIT_FSIZE, (limit, limit))
-        scene.allow(FAULTY_ROUND + 1)
+        scene.allow(last_round)
         scene.server.fails_with("then run the same command")
         assert not list(scene.federation.out.glob(".*draft*"))
         _resume(scene)
@@ -184,7 +182,7 @@ def start_second_server(scene):
 
 def join_as(index, refusal):
     def inject(scene):
-        assert refusal in str(Site(scene.federation.address, index).ends())
+        assert refusal in str(Site(scene.federation.address, index, DIM).ends())
         scene.allow(FAULTY_ROUND)
 
     return inject

@@ -6,13 +6,14 @@ from threading import current_thread
 
 from support.processes import wait_for
 from support.proxy import Proxy
-from support.quadratic_site import DIM
 from support.sites import Site
 from wzfl_client import loop
 from wzfl_client.responder import reply
 
 SITES = 5
 FAULTY_ROUND = 3
+DIM = 2048
+"""Enough for auto to form groups."""
 
 SCHEMES = {
     "auto": {"scheme": "auto", "bits": 2},
@@ -33,25 +34,31 @@ class Scene:
         """Sees every reply on its way out, as it would leave a faulty client."""
         monkeypatch.setattr(loop, "reply", self._reply)
 
-    def begin(self, flags, victim_flags=None, dim=DIM):
-        """Run up to the faulty round. With `victim_flags`, the victim is a process."""
+    def begin(self, flags, victim_flags=None, **site_options):
+        """Start the sites and only then the server, and run up to the faulty round.
+
+        With `victim_flags`, the victim is a process.
+        """
         self.flags = {"clients": SITES, "min_clients": SITES - 1, "lr": 0.5} | flags
-        self._dim = dim
+        self._site_options = {"dim": DIM} | site_options
+        if "link_timeout" in flags:
+            self._site_options["link_timeout"] = flags["link_timeout"]
         for index in range(victim_flags is not None, SITES):
             self.start_site(index, last_round=FAULTY_ROUND - 1)
+        wait_for(lambda: "trying again" in self.log_of("site-1"))
         if victim_flags is not None:
-            self.victim_process = self.federation.site(0, **victim_flags)
+            self.victim_process = self.federation.site(0, dim=DIM, **victim_flags)
         self.start_server()
         for site in self.sites.values():
             site.reaches(FAULTY_ROUND)
+        self._caplog.clear()
 
     def start_server(self):
         self.servers.append(self.federation.server(**self.flags))
 
     def start_site(self, index, last_round=math.inf):
         address = self.federation.address if index else self.proxy.address
-        timeout = {key: value for key, value in self.flags.items() if key == "link_timeout"}
-        self.sites[index] = Site(address, index, self._dim, last_round, **timeout)
+        self.sites[index] = Site(address, index, last_round=last_round, **self._site_options)
 
     @property
     def server(self):

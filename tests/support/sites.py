@@ -13,12 +13,12 @@ from wzfl_client import join
 class Site(Thread):
     """Pulls the model toward its own point, like quadratic_site.py, up to round `last_round`."""
 
-    def __init__(self, server, index, dim=DIM, last_round=math.inf, **options):
+    def __init__(self, server, index, dim=DIM, last_round=math.inf, stormy_rounds=0, **options):
         super().__init__(name=f"site-{index}", daemon=True)
         self.membership = join(
             server, self.name, {"w": np.zeros(dim, np.float32)}, patience=PATIENCE, **options
         )
-        self.gradient = lambda step: step.parameters["w"] - point(index, dim)
+        self._target, self._stormy_rounds = point(index, dim), stormy_rounds
         self.spoil = dict
         """Changes the arguments of the next `send_gradient`."""
         self.rounds = []
@@ -38,6 +38,13 @@ class Site(Thread):
                 step.send_gradient(**spoil(gradient=gradient, metrics=metrics))
         except Exception as error:
             self.error = error
+
+    def gradient(self, step):
+        """In a stormy round all sites feel one strong gust, which is what groups are good at."""
+        gradient = step.parameters["w"] - self._target
+        if step.number <= self._stormy_rounds:
+            gradient += np.random.default_rng([step.number, 1]).standard_normal(gradient.size)
+        return gradient
 
     def allow(self, last_round=math.inf):
         with self._gate:
