@@ -14,17 +14,26 @@ from typing import Any, TypeVar, cast
 
 import numba
 from filelock import FileLock
-from numba.extending import is_jitted
+from numba.extending import register_jitable
 from platformdirs import user_cache_path
 
 from wzfl import randomness
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_helpers: set[Callable[..., Any]] = set()
 
 
 def helper(function: _Function) -> _Function:
     """Compile a function that only kernels call."""
-    return cast(_Function, numba.njit(nogil=True, error_model="numpy")(function))
+    _helpers.add(function)
+    return cast(_Function, register_jitable(error_model="numpy")(function))
+
+
+def inlined(function: _Function) -> _Function:
+    """A small helper for inner loops. It allocates nothing, so its arrays need no counting."""
+    _helpers.add(function)
+    jitable = register_jitable(error_model="numpy", forceinline=True, _nrt=False)
+    return cast(_Function, jitable(function))
 
 
 def kernel(signature: Any) -> Callable[[_Function], _Function]:
@@ -65,12 +74,13 @@ def _fingerprint(function: Callable[..., Any]) -> str:
     """Changes with any file whose helpers the function can reach; numba watches only its own."""
     # Its neighbours count too: they may hold intrinsics and tables, which leave no trace here.
     files = set(map(str, Path(inspect.getfile(function)).parent.glob("*.py")))
-    unvisited = [function]
+    visited, unvisited = {function}, [function]
     while unvisited:
         for value in unvisited.pop().__globals__.values():
-            if is_jitted(value) and inspect.getfile(value.py_func) not in files:
-                files.add(inspect.getfile(value.py_func))
-                unvisited.append(value.py_func)
+            if inspect.isfunction(value) and value in _helpers and value not in visited:
+                visited.add(value)
+                unvisited.append(value)
+    files |= set(map(inspect.getfile, visited))
     stamps = sorted((file, Path(file).stat().st_mtime) for file in files)
     state = (stamps, numba.__version__, numba.config.BOUNDSCHECK)
     return hashlib.sha256(repr(state).encode()).hexdigest()[:16]

@@ -6,11 +6,11 @@ sorted by energy and cut into `tiles`. Each tile goes through a `rotation` and o
 """
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
+import numba
 import numpy as np
 
 from wzfl.arrays import Vector
@@ -98,7 +98,7 @@ def on_all_cores(work: Callable[[int, int], _Result], dim: int) -> list[_Result]
     """Call `work(start, stop)` for stretches that cover a vector."""
     if dim <= _STRETCH:
         return [work(0, dim)]
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
+    with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as threads:
         return list(threads.map(lambda at: work(at, at + _STRETCH), range(0, dim, _STRETCH)))
 
 

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from wzfl.arrays import Bytes
-from wzfl.compiled import helper
+from wzfl.compiled import inlined
 
 as_int = cast(Callable[[Any], int], np.int64)
 """In kernels `int` leaves an unsigned number unsigned."""
@@ -14,7 +14,7 @@ as_int = cast(Callable[[Any], int], np.int64)
 _LONGEST_PREFIX = 16
 
 
-@helper
+@inlined
 def write_bits(out: Bytes, at: int, width: int, value: int) -> int:
     """Fill a field that is still zero, and return the position after it."""
     value <<= at & 7
@@ -24,7 +24,7 @@ def write_bits(out: Bytes, at: int, width: int, value: int) -> int:
     return at + width
 
 
-@helper
+@inlined
 def read_bits(data: Bytes, at: int, width: int) -> int:
     """Bits past the end read as zero."""
     first, value = at >> 3, 0
@@ -37,7 +37,7 @@ def read_bits(data: Bytes, at: int, width: int) -> int:
     return value >> (at & 7) & ((1 << width) - 1)
 
 
-@helper
+@inlined
 def write_count(out: Bytes, at: int, count: int) -> int:
     """Elias's gamma code, in which small positive numbers are short."""
     width = floor_log2(count)
@@ -45,7 +45,7 @@ def write_count(out: Bytes, at: int, count: int) -> int:
     return write_bits(out, at, width, count - (1 << width))
 
 
-@helper
+@inlined
 def read_count(data: Bytes, at: int) -> tuple[int, int]:
     """The number and the position after it."""
     prefix = read_bits(data, at, _LONGEST_PREFIX) | 1 << _LONGEST_PREFIX
@@ -53,6 +53,6 @@ def read_count(data: Bytes, at: int) -> tuple[int, int]:
     return 1 << width | read_bits(data, at + width + 1, width), at + 2 * width + 1
 
 
-@helper
+@inlined
 def floor_log2(number: int) -> int:
     return int(np.float64(number).view(np.int64) >> 52) - 1023

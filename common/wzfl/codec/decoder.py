@@ -19,7 +19,7 @@ from wzfl.codec.spans import (
     tile_key,
     workbench,
 )
-from wzfl.codec.tiles import read_shape, read_tile, shrinkage, tile_bytes
+from wzfl.codec.tiles import LONGEST_TILE_HEAD, read_shape, read_tile, shrinkage, tile_bytes
 from wzfl.compiled import helper, kernel
 
 SOUND, TRUNCATED, OVERSIZED, MALFORMED, UNFOUNDED = range(5)
@@ -41,18 +41,18 @@ def find_fault(data: Bytes, dim: int, has_reference: bool) -> int:
         if not at < end <= data.size:
             return TRUNCATED
         left = row_count(min(dim - first, SPAN))
-        gains, size = read_head(data[at:end], all_grades[:left])
-        if size == 0:
-            return MALFORMED
-        if gains != (0.0, 0.0) and not has_reference:
+        head = read_head(data[at:end], all_grades[:left])
+        at += head.size
+        if not head.sound:
+            return TRUNCATED if at > end else MALFORMED
+        if head.referenced and not has_reference:
             return UNFOUNDED
-        at += size
         while left > 0:
-            if at + 2 > end:
+            if at >= end:
                 return TRUNCATED
-            rows, rung, lowered = read_shape(data[at:end])
-            if not 0 < rows < 2 * left:
-                return MALFORMED
+            rows, rung, lowered, sound = read_shape(data[at:end])
+            if not sound or rows >= 2 * left:
+                return TRUNCATED if at + LONGEST_TILE_HEAD > end else MALFORMED
             at, left = at + tile_bytes(rows, rung, lowered), left - rows
         if at != end:
             return TRUNCATED if at > end else OVERSIZED
@@ -61,14 +61,8 @@ def find_fault(data: Bytes, dim: int, has_reference: bool) -> int:
 
 @kernel(
     types.void(
-        BYTES_IN,
-        types.uint64,
-        *[types.int64] * 3,
-        types.float64,
-        FLOATS_OUT,
-        FLOATS_OUT,
-        TREND_OUT,
-        FLOATS_OUT,
+        *(BYTES_IN, types.uint64, types.int64, types.int64, types.int64),
+        *(types.float64, FLOATS_OUT, FLOATS_OUT, TREND_OUT, FLOATS_OUT),
     )
 )
 def read_payload(
@@ -85,7 +79,8 @@ def read_payload(
 ) -> None:
     """Decode the spans that begin from `start` up to `stop`. Any of the outputs may be empty."""
     most_rows = min(row_count(dim), SPAN_ROWS)
-    bench, all_grades = workbench(dim), np.empty(most_rows, np.uint8)
+    bench = workbench(dim)
+    all_grades, places = np.empty(most_rows, np.uint8), np.empty(most_rows, np.uint16)
     scales, shrinks = np.empty(most_rows, np.float32), np.empty(most_rows, np.float32)
     targets, nothing, end = Targets(sums, level, trend, sketch), sums[:0], 0
     for span in range((min(stop, dim) + SPAN - 1) // SPAN):
@@ -93,15 +88,24 @@ def read_payload(
         if span * SPAN < start:
             continue
         grades = all_grades[: row_count(dim - span * SPAN)]
-        gains, size = read_head(data[at:end], grades)
-        at, place = at + size, 0
+        head = read_head(data[at:end], grades)
+        at, place = at + head.size, 0
         while place < grades.size:
-            rows, rung, lowered = read_shape(data[at:end])
+            rows, rung, lowered, _ = read_shape(data[at:end])
             values = bench[place * LANES : (place + rows) * LANES]
             scale = read_tile(data[at:end], rung, lowered, tile_key(key, span, place), values)
             scales[place : place + rows] = scale
             shrinks[place : place + rows] = shrinkage(rows, rung, lowered)
             at, place = at + tile_bytes(rows, rung, lowered), place + rows
 
-        residual = Residual(bench, sort_rows(grades), scales, shrinks)
-        merge(span * SPAN_ROWS, gains, nothing, residual, (share, share), targets)
+        sort_rows(grades, places)
+        residual = Residual(bench, places[: grades.size], scales, shrinks)
+        merge(
+            span * SPAN_ROWS,
+            head.referenced,
+            head.gains,
+            nothing,
+            residual,
+            (share, share),
+            targets,
+        )

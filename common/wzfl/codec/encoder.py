@@ -1,13 +1,16 @@
 """A vector in, a payload out: predict, share out the budget, and write the tiles."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from wzfl.arrays import Bytes, Vector
+from wzfl.arrays import Bytes, Floats, Vector
 from wzfl.codec.allocation import (
+    HIGHEST_PRICE,
+    OCTAVE,
     TILE,
-    Energies,
     Tiles,
     cut_tiles,
     find_price,
@@ -15,15 +18,17 @@ from wzfl.codec.allocation import (
     guess_price,
     spend,
 )
-from wzfl.codec.bits import write_bits
+from wzfl.codec.bits import as_int, write_bits
 from wzfl.codec.lanes import LANES, Row, load_part, store, total, widen
 from wzfl.codec.reference import Trend, fit_gains, predict
 from wzfl.codec.signatures import BYTES_OUT, FLOATS_IN, TREND_IN
 from wzfl.codec.spans import (
     LENGTH_BYTES,
+    LONGEST_HEAD,
     SPAN,
     SPAN_ROWS,
     Gains,
+    Places,
     row_count,
     sort_rows,
     tile_key,
@@ -31,20 +36,39 @@ from wzfl.codec.spans import (
     write_head,
 )
 from wzfl.codec.tiles import tile_bytes, write_tile
-from wzfl.compiled import helper, kernel
+from wzfl.compiled import helper, inlined, kernel
 
 LEAST_SPAN_BYTES = 10
 """A head with gains and one run, and one tile with one pulse."""
 
+_MOST_ENERGY = 2.0**240
+"""Of a row, so that the search for a price ends even for values that are not finite."""
 
-@helper
+
+class _Survey(NamedTuple):
+    referenced: bool
+    gains: Floats
+    """Of each span."""
+    energies: Floats
+    """What the gains leave in each row."""
+
+
+class _Layout(NamedTuple):
+    """Of all spans, one after another."""
+
+    heads: Bytes
+    head_ends: NDArray[np.int64]
+    places: Places
+    tiles: Tiles
+
+
+@inlined
 def _residual(values: Vector, level: Vector, trend: Trend, gains: Gains, row: int) -> Row:
     return load_part(values, row) - predict(load_part(level, row), load_part(trend, row), gains)
 
 
 @helper
-def _survey(values: Vector, level: Vector, trend: Trend) -> tuple[NDArray[np.float64], Energies]:
-    """The gains of each span, and the energy that they leave in each row."""
+def _survey(values: Vector, level: Vector, trend: Trend) -> _Survey:
     gains = np.empty(((values.size + SPAN - 1) // SPAN, 2))
     energies = np.empty(row_count(values.size))
     for span in range(len(gains)):
@@ -53,38 +77,47 @@ def _survey(values: Vector, level: Vector, trend: Trend) -> tuple[NDArray[np.flo
         gains[span, 0], gains[span, 1] = fitted
         for row in range(span * SPAN_ROWS, min((span + 1) * SPAN_ROWS, energies.size)):
             residual = widen(_residual(values, level, trend, fitted, row))
-            energies[row] = total(residual * residual)
-    return gains, energies
+            energy = total(residual * residual)
+            energies[row] = energy if energy < _MOST_ENERGY else _MOST_ENERGY
+    return _Survey(level.size > 0, gains, energies)
 
 
 @helper
-def _lay_out(
-    gains: NDArray[np.float64], energies: Energies, budget: int, allocate: bool, grades: Bytes
-) -> Tiles:
-    """Grade the rows, and return the tiles of all spans with rungs that fit the budget."""
-    appraised = energies if allocate else np.full(energies.size, 1.0)
-    room = np.empty(min(energies.size, budget + SPAN_ROWS), TILE)
-    price, tries = guess_price(appraised, budget), 0
+def _draft(survey: _Survey, budget: int, price: int) -> tuple[_Layout, int]:
+    """A layout for this price, and the bytes left for its tiles. It stops once they cannot fit."""
+    referenced, gains, energies = survey
+    heads = np.zeros(min(budget, 2 * energies.size + 8 * len(gains)) + LONGEST_HEAD, np.uint8)
+    head_ends, places = np.zeros(len(gains) + 1, np.int64), np.empty(energies.size, np.uint16)
+    tiles = np.empty(min(energies.size, budget + SPAN_ROWS), TILE)
+    count = spare = 0
+    for span in range(len(gains)):
+        part = slice(span * SPAN_ROWS, (span + 1) * SPAN_ROWS)
+        grades = np.empty(places[part].size, np.uint8)
+        grade_rows(energies[part], price, grades)
+        at, fitted = head_ends[span], (gains[span, 0], gains[span, 1])
+        head_ends[span + 1] = at + write_head(referenced, fitted, grades, heads[at:])
+        sort_rows(grades, places[part])
+        count += cut_tiles(energies[part], grades, places[part], price, tiles[count:])
+        spare = budget - head_ends[span + 1] - span * LENGTH_BYTES
+        if count > spare:
+            break
+    return _Layout(heads, head_ends, places, tiles[:count]), spare
+
+
+@helper
+def _lay_out(survey: _Survey, budget: int) -> _Layout:
+    """The layout depends on the price, and the price on the layout. One draft is usually enough."""
+    guess, drafts = guess_price(survey.energies, budget), 0
     while True:
-        count, spare = 0, budget + LENGTH_BYTES
-        for span in range(len(gains)):
-            part = slice(span * SPAN_ROWS, (span + 1) * SPAN_ROWS)
-            grade_rows(appraised[part], price, grades[part])
-            head = np.zeros(8 + 2 * grades[part].size, np.uint8)
-            spare -= LENGTH_BYTES + write_head((gains[span, 0], gains[span, 1]), grades[part], head)
-            places = sort_rows(grades[part])
-            count += cut_tiles(appraised[part], grades[part], places, price, room[count:])
-            if 2 * count > spare:
-                break
-        low, high = find_price(room[:count], spare)
-        tries += 1
-        if high == 2.0**288:
-            price *= 4.0**tries
-        elif tries == 1 and not price / 3 < high < price * 3:
-            price = high
+        layout, spare = _draft(survey, budget, guess)
+        price, drafts = find_price(layout.tiles, spare), drafts + 1
+        if price == HIGHEST_PRICE:
+            guess = min(guess + (OCTAVE << drafts), HIGHEST_PRICE)
+        elif drafts == 1 and abs(price - guess) > 1.5 * OCTAVE:
+            guess = price
         else:
-            spend(room[:count], spare, low, high)
-            return room[:count]
+            spend(layout.tiles, spare, price)
+            return layout
 
 
 @kernel(types.int64(FLOATS_IN, FLOATS_IN, TREND_IN, types.boolean, types.uint64, BYTES_OUT))
@@ -92,28 +125,30 @@ def write_payload(
     values: Vector, level: Vector, trend: Trend, allocate: bool, key: np.uint64, out: Bytes
 ) -> int:
     """Fill as much of `out`, which is zero, as is of use, and return how much that is."""
-    gains, energies = _survey(values, level, trend)
-    all_grades = np.empty(energies.size, np.uint8)
-    tiles = _lay_out(gains, energies, out.size, allocate, all_grades)
-    bench = workbench(values.size)
+    survey = _survey(values, level, trend)
+    if not allocate:
+        survey.energies[:] = 1
+    heads, head_ends, all_places, tiles = _lay_out(survey, out.size)
+    gains, bench = survey.gains, workbench(values.size)
     at = index = 0
     for span in range(len(gains)):
-        grades = all_grades[span * SPAN_ROWS : (span + 1) * SPAN_ROWS]
-        fitted, places = (gains[span, 0], gains[span, 1]), sort_rows(grades)
-        for row in range(grades.size):
-            store(
-                bench, places[row], _residual(values, level, trend, fitted, span * SPAN_ROWS + row)
-            )
+        first, fitted = span * SPAN_ROWS, (gains[span, 0], gains[span, 1])
+        places = all_places[first : first + SPAN_ROWS]
+        for row in range(places.size):
+            store(bench, places[row], _residual(values, level, trend, fitted, first + row))
 
-        start = at if span == len(gains) - 1 else at + LENGTH_BYTES
-        end, place = start + write_head(fitted, grades, out[start:]), 0
-        while place < grades.size:
+        end = start = at if span == len(gains) - 1 else at + LENGTH_BYTES
+        for byte in heads[head_ends[span] : head_ends[span + 1]]:
+            out[end] = byte
+            end += 1
+        place = 0
+        while place < places.size:
             tile = tiles[index]
-            bench[grades.size * LANES : (place + tile.rows) * LANES] = 0
-            rows = bench[place * LANES : (place + tile.rows) * LANES]
-            write_tile(rows, tile.rung, tile.lowered, tile_key(key, span, place), out[end:])
-            end += tile_bytes(tile.rows, tile.rung, tile.lowered)
-            index, place = index + 1, place + tile.rows
+            rows, rung, lowered = as_int(tile.rows), as_int(tile.rung), as_int(tile.lowered)
+            bench[places.size * LANES : (place + rows) * LANES] = 0
+            sorted_rows = bench[place * LANES : (place + rows) * LANES]
+            write_tile(sorted_rows, rung, lowered, tile_key(key, span, place), out[end:])
+            index, place, end = index + 1, place + rows, end + tile_bytes(rows, rung, lowered)
         if start > at:
             write_bits(out, 8 * at, 8 * LENGTH_BYTES, end - start)
         at = end

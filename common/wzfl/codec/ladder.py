@@ -7,10 +7,10 @@ Rung 0 sends nothing. Rungs 1 to 15 send one pulse for every 65,536 down to 4 va
 import numpy as np
 
 from wzfl.arrays import Bytes, Vector
-from wzfl.codec.lanes import LANES, load, root, store
+from wzfl.codec.lanes import LANES, aligned, load, root, store
 from wzfl.codec.pulses import read_pulses, write_pulses
 from wzfl.codec.trellis import read_points, write_points
-from wzfl.compiled import helper
+from wzfl.compiled import helper, inlined
 
 SILENT = 0
 ONE_BIT = 16
@@ -38,7 +38,7 @@ GRAINS = np.concatenate([[1], np.maximum(_GROUPS // LANES, 1), [1] * 12])
 """A rung codes only multiples of so many rows."""
 
 
-@helper
+@inlined
 def coded_bytes(rows: int, rung: int) -> int:
     return (int(rows * LANES * RATES[rung]) + 7) >> 3
 
@@ -49,7 +49,7 @@ def quantize(values: Vector, rung: int, out: Bytes) -> None:
         write_pulses(values, _WIDTHS[rung - 1], out)
         return
     bits, bend, middle, stretch = _compander(rung)
-    targets, weights = np.empty(values.size, np.float32), np.empty(values.size, np.float32)
+    targets, weights = aligned(values.size), aligned(values.size)
     for row in range(values.size // LANES):
         value = load(values, row)
         spacing = 1 + value * value * bend

@@ -1,28 +1,32 @@
-"""Sixteen floats as one value, for kernels: a row.
+"""A row of sixteen floats as one value, for kernels.
 
-LLVM maps each operation onto whatever vector instructions the processor has, and all of them are
-exact IEEE operations, so every processor gives the same bits. Rows take `+ - * /`, also with a
-scalar. A mask is a plain integer with one bit for each lane.
+LLVM maps each operation onto whatever vector instructions the processor has. All are exact IEEE
+operations, so every processor gives the same bits. Rows take `+ - * /`, and a scalar can stand for
+a row anywhere. A mask is a plain integer with one bit for each lane.
 """
 
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from llvmlite.ir import IRBuilder, Value
+from numba import config, types
 from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from wzfl.arrays import Vector
+from wzfl.compiled import helper
 
 LANES = 16
 
 Row: TypeAlias = Any
-
-intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
+_Operation: TypeAlias = Callable[..., Any]
 
 
 class _RowType(types.Type):  # type: ignore[misc]
-    def __init__(self, element: Any) -> None:
+    def __init__(self, element: types.Float) -> None:
         self.element = element
         super().__init__(f"Row({element})")
 
@@ -30,62 +34,56 @@ class _RowType(types.Type):  # type: ignore[misc]
 @register_model(_RowType)
 class _RowModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, row: _RowType) -> None:
-        super().__init__(manager, row, _vector(manager.lookup(row.element).get_value_type()))
+        element = manager.lookup(row.element).get_value_type()
+        super().__init__(manager, row, ir.VectorType(element, LANES))
 
 
 _ROW, _WIDE_ROW = _RowType(types.float32), _RowType(types.float64)
+_MASK = _INDEX = types.int64
 _I16, _I32, _I64 = (ir.IntType(width) for width in (16, 32, 64))
+_FLAGS, _HALVES, _WORDS, _FLOATS, _DOUBLES = (
+    ir.VectorType(item, LANES)
+    for item in (ir.IntType(1), _I16, _I32, ir.FloatType(), ir.DoubleType())
+)
 
 
-def _vector(element: Any) -> Any:
-    return ir.VectorType(element, LANES)
+def _operation(result: types.Type, *wanted: types.Type) -> Callable[[_Operation], _Operation]:
+    """Make a function that emits LLVM instructions callable from kernels."""
+
+    def define(emit: _Operation) -> _Operation:
+        def lower(context: Any, builder: IRBuilder, signature: Any, values: list[Value]) -> Value:
+            arguments = zip(values, signature.args, wanted, strict=True)
+            return emit(builder, *(_convert(context, builder, *each) for each in arguments))
+
+        # numba reads the number of arguments off the typing function's own signature.
+        typings = (
+            lambda typing, a: (result(a), lower),
+            lambda typing, a, b: (result(a, b), lower),
+            lambda typing, a, b, c: (result(a, b, c), lower),
+        )
+        compiled: _Operation = intrinsic(typings[len(wanted) - 1])
+        return compiled
+
+    return define
 
 
-def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(value, value, ir.Constant(_vector(_I32), lanes))
+def _convert(context: Any, builder: IRBuilder, value: Value, given: Any, wanted: Any) -> Value:
+    if wanted is types.Array:
+        return context.make_array(given)(context, builder, value)
+    if isinstance(wanted, _RowType) and not isinstance(given, _RowType):
+        scalar = context.cast(builder, value, given, wanted.element)
+        first = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _I32(0))
+        return builder.shuffle_vector(first, first, _WORDS([0] * LANES))
+    return context.cast(builder, value, given, wanted)
 
 
-def _as_row(context: Any, builder: Any, value: Any, given: Any, row: _RowType = _ROW) -> Any:
-    if isinstance(given, _RowType):
-        return value
-    scalar = context.cast(builder, value, given, row.element)
-    first = builder.insert_element(ir.Constant(_vector(scalar.type), None), scalar, _I32(0))
-    return _shuffle(builder, first, [0] * LANES)
-
-
-def _lanewise(emit: Callable[..., Any], result: Any = _ROW) -> Any:
-    """A function of two rows, either of which may be a scalar."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rows = (_as_row(context, builder, *each) for each in zip(args, signature.args, strict=True))
-        return emit(builder, *rows)
-
-    return intrinsic(lambda typing, a, b: (result(a, b), lower))
-
-
-def _unary(emit: Callable[..., Any], result: Any = _ROW) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit(builder, _as_row(context, builder, args[0], signature.args[0]))
-
-    return intrinsic(lambda typing, row: (result(row), lower))
-
-
-def _llvm(name: str) -> Callable[[Any, Any], Any]:
-    def emit(builder: Any, row: Any) -> Any:
-        signature = ir.FunctionType(row.type, [row.type])
-        function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v16f32")
-        return builder.call(function, [row])
-
-    return emit
-
-
-def _define_operator(symbols: list[Any], instruction: str) -> None:
-    def result(a: Any, b: Any) -> _RowType | None:
+def _define_operator(instruction: str, *symbols: _Operation) -> None:
+    def result(a: types.Type, b: types.Type) -> _RowType | None:
         return a if isinstance(a, _RowType) else b if isinstance(b, _RowType) else None
 
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        given = zip(args, signature.args, strict=True)
-        rows = (_as_row(context, builder, *each, signature.return_type) for each in given)
+    def lower(context: Any, builder: IRBuilder, signature: Any, values: list[Value]) -> Value:
+        arguments = zip(values, signature.args, strict=True)
+        rows = (_convert(context, builder, *each, signature.return_type) for each in arguments)
         return getattr(builder, instruction)(*rows)
 
     for symbol in symbols:
@@ -94,206 +92,166 @@ def _define_operator(symbols: list[Any], instruction: str) -> None:
             lower_builtin(symbol, *operands)(lower)
 
 
-_define_operator([operator.add, operator.iadd], "fadd")
-_define_operator([operator.sub, operator.isub], "fsub")
-_define_operator([operator.mul, operator.imul], "fmul")
-_define_operator([operator.truediv], "fdiv")
+def _from_llvm(name: str) -> _Operation:
+    def emit(builder: IRBuilder, row: Value) -> Value:
+        signature = ir.FunctionType(_FLOATS, [_FLOATS])
+        return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), [row])
+
+    return _operation(_ROW, _ROW)(emit)
 
 
-def _butterflies(builder: Any, row: Any, combine: Callable[[Any, Any, int], Any]) -> Any:
+def _butterflies(builder: IRBuilder, row: Value, combine: _Operation) -> Value:
     """Combine every lane with the one 1, 2, 4 and then 8 places away."""
     for distance in 1, 2, 4, 8:
-        partner = _shuffle(builder, row, [lane ^ distance for lane in range(LANES)])
-        row = combine(row, partner, distance)
+        partners = _WORDS([lane ^ distance for lane in range(LANES)])
+        row = combine(row, builder.shuffle_vector(row, row, partners), distance)
     return row
 
 
-def _minimum(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+def _choose(builder: IRBuilder, a: Value, comparison: str, b: Value) -> Value:
+    return builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
 
 
-def _maximum(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+_define_operator("fadd", operator.add, operator.iadd)
+_define_operator("fsub", operator.sub, operator.isub)
+_define_operator("fmul", operator.mul, operator.imul)
+_define_operator("fdiv", operator.truediv)
+floor = _from_llvm("llvm.floor.v16f32")
+nearest = _from_llvm("llvm.rint.v16f32")
+root = _from_llvm("llvm.sqrt.v16f32")
+minimum = _operation(_ROW, _ROW, _ROW)(lambda builder, a, b: _choose(builder, a, "<", b))
+maximum = _operation(_ROW, _ROW, _ROW)(lambda builder, a, b: _choose(builder, a, ">", b))
 
 
-def _below(builder: Any, a: Any, b: Any) -> Any:
-    return builder.zext(builder.bitcast(builder.fcmp_ordered("<", a, b), _I16), _I64)
+@_operation(_ROW, _ROW)
+def spread(builder: IRBuilder, scalar: Value) -> Value:
+    """The same in every lane."""
+    return scalar
 
 
-def _least(builder: Any, row: Any) -> Any:
-    return _butterflies(builder, row, lambda own, partner, _: _minimum(builder, own, partner))
+@_operation(_WIDE_ROW, _ROW)
+def widen(builder: IRBuilder, row: Value) -> Value:
+    """In float64, where squares neither overflow nor vanish."""
+    return builder.fpext(row, _DOUBLES)
 
 
-def _total(builder: Any, row: Any) -> Any:
+@_operation(types.float64, _WIDE_ROW)
+def total(builder: IRBuilder, row: Value) -> Value:
+    """Of a widened row."""
     sums = _butterflies(builder, row, lambda own, partner, _: builder.fadd(own, partner))
     return builder.extract_element(sums, _I32(0))
 
 
-def _hadamard(builder: Any, row: Any) -> Any:
-    def combine(own: Any, partner: Any, distance: int) -> Any:
-        signs = ir.Constant(row.type, [-1.0 if lane & distance else 1.0 for lane in range(LANES)])
+@_operation(_ROW, _ROW)
+def least(builder: IRBuilder, row: Value) -> Value:
+    """The smallest lane, in every lane."""
+    return _butterflies(builder, row, lambda own, partner, _: _choose(builder, own, "<", partner))
+
+
+@_operation(_ROW, _ROW)
+def hadamard(builder: IRBuilder, row: Value) -> Value:
+    def combine(own: Value, partner: Value, distance: int) -> Value:
+        signs = _FLOATS([-1.0 if lane & distance else 1.0 for lane in range(LANES)])
         return builder.fadd(partner, builder.fmul(own, signs))
 
     return _butterflies(builder, row, combine)
 
 
-minimum = _lanewise(_minimum)
-maximum = _lanewise(_maximum)
-below = _lanewise(_below, types.int64)
-"""The mask of the lanes in which a < b."""
-spread = _unary(lambda builder, row: row)
-"""A scalar in every lane."""
-floor = _unary(_llvm("floor"))
-nearest = _unary(_llvm("rint"))
-root = _unary(_llvm("sqrt"))
-least = _unary(_least)
-"""The smallest lane, in every lane."""
-hadamard = _unary(_hadamard)
-widen = _unary(lambda builder, row: builder.fpext(row, _vector(ir.DoubleType())), _WIDE_ROW)
-"""In float64, where squares neither overflow nor vanish."""
+@_operation(_MASK, _ROW, _ROW)
+def below(builder: IRBuilder, a: Value, b: Value) -> Value:
+    """The mask of the lanes in which a < b."""
+    return builder.zext(builder.bitcast(builder.fcmp_ordered("<", a, b), _I16), _I64)
 
 
-@intrinsic
-def total(typing: Any, row: Any) -> Any:
-    return row.element(row), lambda context, builder, signature, args: _total(builder, args[0])
-
-
-@intrinsic
-def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
+@_operation(_ROW, _MASK, _ROW, _ROW)
+def where(builder: IRBuilder, mask: Value, a: Value, b: Value) -> Value:
     """`a` in the lanes of the mask, and `b` in the others."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        flags = builder.bitcast(builder.trunc(args[0], _I16), _vector(ir.IntType(1)))
-        rows = (_as_row(context, builder, args[i], signature.args[i]) for i in (1, 2))
-        return builder.select(flags, *rows)
-
-    return _ROW(types.int64, a, b), lower
+    return builder.select(builder.bitcast(builder.trunc(mask, _I16), _FLAGS), a, b)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, items: int, kind: Any) -> Any:
-    """Where group `args[1]` of an array starts, when each group has so many items."""
-    array = context.make_array(signature.args[0])(context, builder, args[0])
-    first = builder.mul(args[1], _I64(items))
-    if context.enable_boundscheck:
-        cgutils.do_boundscheck(context, builder, first, array.nitems)
-        cgutils.do_boundscheck(context, builder, builder.add(first, _I64(items - 1)), array.nitems)
+@_operation(_ROW, types.Array, _INDEX)
+def load(builder: IRBuilder, array: Any, index: Value) -> Value:
+    """Row `index` of a flat array of float32."""
+    return builder.load(_address(builder, array, index, LANES, _FLOATS), align=1)
+
+
+@_operation(types.void, types.Array, _INDEX, _ROW)
+def store(builder: IRBuilder, array: Any, index: Value, row: Value) -> None:
+    builder.store(row, _address(builder, array, index, LANES, _FLOATS), align=1)
+
+
+@_operation(_MASK, types.Array, _INDEX)
+def load_mask(builder: IRBuilder, data: Any, index: Value) -> Value:
+    """Mask `index` of an array of bytes, two to a mask."""
+    return builder.zext(builder.load(_address(builder, data, index, 2, _I16), align=1), _I64)
+
+
+@_operation(types.void, types.Array, _INDEX, _MASK)
+def store_mask(builder: IRBuilder, data: Any, index: Value, mask: Value) -> None:
+    builder.store(builder.trunc(mask, _I16), _address(builder, data, index, 2, _I16), align=1)
+
+
+def _address(builder: IRBuilder, array: Any, index: Value, items: int, kind: ir.Type) -> Value:
+    first = builder.mul(index, _I64(items))
+    if config.BOUNDSCHECK:
+        for item in first, builder.add(first, _I64(items - 1)):
+            cgutils.do_boundscheck(array._context, builder, item, array.nitems)
     return builder.bitcast(builder.gep(array.data, [first]), kind.as_pointer())
 
 
-def _from_stored(builder: Any, stored: Any) -> Any:
-    if stored.type.element == _I16:
-        stored = builder.shl(builder.zext(stored, _vector(_I32)), _vector(_I32)([16] * LANES))
-    return builder.bitcast(stored, _vector(ir.FloatType()))
+@_operation(_ROW, types.Array, _INDEX)
+def load_part(builder: IRBuilder, array: Any, index: Value) -> Value:
+    """`load`, as if the array went on with zeros. An array of uint16 holds bfloat16."""
+    kind = ir.VectorType(array.data.type.pointee, LANES)
+    result, spare = (
+        cgutils.alloca_once_value(builder, kind(None)),
+        cgutils.alloca_once(builder, kind),
+    )
+
+    def whole(address: Value) -> None:
+        builder.store(builder.load(address, align=1), result)
+
+    def part(address: Value, size: Value) -> None:
+        builder.store(kind(None), spare)
+        cgutils.raw_memcpy(builder, spare, address, size, 1)
+        whole(spare)
+
+    _by_extent(builder, array, index, whole, part)
+    row = builder.load(result)
+    if kind == _HALVES:
+        row = builder.shl(builder.zext(row, _WORDS), _WORDS([16] * LANES))
+    return builder.bitcast(row, _FLOATS)
 
 
-def _to_stored(builder: Any, row: Any, kind: Any) -> Any:
-    if kind.element != _I16:
-        return row
-    leading = builder.lshr(builder.bitcast(row, _vector(_I32)), _vector(_I32)([16] * LANES))
-    return builder.trunc(leading, kind)
+@_operation(types.void, types.Array, _INDEX, _ROW)
+def store_part(builder: IRBuilder, array: Any, index: Value, row: Value) -> None:
+    """`store`, dropping what lies past the end of the array. bfloat16 is rounded toward zero."""
+    if array.data.type.pointee == _I16:
+        row = builder.lshr(builder.bitcast(row, _WORDS), _WORDS([16] * LANES))
+        row = builder.trunc(row, _HALVES)
 
+    def part(address: Value, size: Value) -> None:
+        cgutils.raw_memcpy(builder, address, cgutils.alloca_once_value(builder, row), size, 1)
 
-def _row_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    kind = _vector(context.get_data_type(signature.args[0].dtype))
-    return _address(context, builder, signature, args, LANES, kind)
-
-
-@intrinsic
-def load(typing: Any, array: Any, index: Any) -> Any:
-    """Row `index` of a flat array of float32, or of bfloat16 held as uint16."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _row_address(context, builder, signature, args)
-        return _from_stored(builder, builder.load(address, align=1))
-
-    return _ROW(array, types.int64), lower
-
-
-@intrinsic
-def store(typing: Any, array: Any, index: Any, row: Any) -> Any:
-    """The reverse of `load`. bfloat16 is rounded toward zero."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _row_address(context, builder, signature, args)
-        builder.store(_to_stored(builder, args[2], address.type.pointee), address, align=1)
-
-    return types.void(array, types.int64, _ROW), lower
+    _by_extent(builder, array, index, lambda address: builder.store(row, address, align=1), part)
 
 
 def _by_extent(
-    context: Any, builder: Any, signature: Any, args: Any, whole: Any, part: Any
+    builder: IRBuilder, array: Any, index: Value, whole: _Operation, part: _Operation
 ) -> None:
     """Emit `whole(address)` for a row within its array, and `part(address, bytes)` for others."""
-    array = context.make_array(signature.args[0])(context, builder, args[0])
-    first = builder.mul(args[1], _I64(LANES))
-    left = builder.sub(array.nitems, first)
-    address = builder.gep(array.data, [first])
+    first = builder.mul(index, _I64(LANES))
+    left, address = builder.sub(array.nitems, first), builder.gep(array.data, [first])
     with builder.if_else(builder.icmp_signed(">=", left, _I64(LANES)), likely=True) as branches:
         with branches[0]:
-            whole(builder.bitcast(address, _vector(address.type.pointee).as_pointer()))
+            whole(builder.bitcast(address, ir.VectorType(address.type.pointee, LANES).as_pointer()))
         with branches[1], builder.if_then(builder.icmp_signed(">", left, _I64(0))):
             part(address, builder.mul(left, array.itemsize))
 
 
-@intrinsic
-def load_part(typing: Any, array: Any, index: Any) -> Any:
-    """`load`, as if the array went on with zeros."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        zeros = _vector(context.get_data_type(array.dtype))(None)
-        result, spare = (
-            cgutils.alloca_once_value(builder, zeros),
-            cgutils.alloca_once(builder, zeros.type),
-        )
-
-        def part(address: Any, size: Any) -> None:
-            builder.store(zeros, spare)
-            cgutils.raw_memcpy(builder, spare, address, size, 1)
-            builder.store(builder.load(spare), result)
-
-        def whole(address: Any) -> None:
-            builder.store(builder.load(address, align=1), result)
-
-        _by_extent(context, builder, signature, args, whole, part)
-        return _from_stored(builder, builder.load(result))
-
-    return _ROW(array, types.int64), lower
-
-
-@intrinsic
-def store_part(typing: Any, array: Any, index: Any, row: Any) -> Any:
-    """`store`, dropping what lies past the end of the array."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        stored = _to_stored(builder, args[2], _vector(context.get_data_type(array.dtype)))
-
-        def part(address: Any, size: Any) -> None:
-            spare = cgutils.alloca_once_value(builder, stored)
-            cgutils.raw_memcpy(builder, address, spare, size, 1)
-
-        def whole(address: Any) -> None:
-            builder.store(stored, address, align=1)
-
-        _by_extent(context, builder, signature, args, whole, part)
-
-    return types.void(array, types.int64, _ROW), lower
-
-
-@intrinsic
-def load_mask(typing: Any, data: Any, index: Any) -> Any:
-    """Mask `index` of an array of bytes, two to a mask."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, signature, args, 2, _I16)
-        return builder.zext(builder.load(address, align=1), _I64)
-
-    return types.int64(data, types.int64), lower
-
-
-@intrinsic
-def store_mask(typing: Any, data: Any, index: Any, mask: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, 2, _I16)
-        builder.store(builder.trunc(args[2], _I16), address, align=1)
-
-    return types.void(data, types.int64, types.int64), lower
+@helper
+def aligned(size: int) -> Vector:
+    """An empty array whose rows do not straddle cache lines."""
+    room = np.empty(size + LANES, np.float32)
+    first = -np.int64(room.ctypes.data) // 4 % LANES
+    return room[first : first + size]

@@ -10,13 +10,24 @@ import numpy as np
 
 from wzfl.arrays import Vector
 from wzfl.codec.bits import as_int
-from wzfl.codec.lanes import load, load_part, maximum, minimum, spread, store, store_part, where
+from wzfl.codec.lanes import (
+    Row,
+    load,
+    load_part,
+    maximum,
+    minimum,
+    spread,
+    store,
+    store_part,
+    where,
+)
 from wzfl.codec.reference import Trend, predict
 from wzfl.codec.spans import SPAN_ROWS, Gains, Places
-from wzfl.compiled import helper, word
+from wzfl.compiled import helper, inlined, word
 
 SKETCH_ROWS = 32
 SKETCH_SCALE = 2.0**-10
+"""So that no sum of accepted values overflows."""
 SKETCHED = 4
 """The estimate, the old level, the old trend, and a vector as long as the estimate's noise."""
 
@@ -45,6 +56,7 @@ class Residual(NamedTuple):
 @helper
 def merge(
     first: int,
+    referenced: bool,
     gains: Gains,
     common: Vector,
     residual: Residual,
@@ -54,11 +66,10 @@ def merge(
     """Merge rows from `first` on. The prediction and the residual each have their share."""
     sums, level, trend, sketch = targets
     rows, places, scales, shrinks = residual
-    afresh = gains == (0.0, 0.0)
     for index in range(places.size):
-        row, place = first + index, np.uint64(places[index])
+        row, place = first + index, places[index]
         old_level, old_trend = load_part(level, row), load_part(trend, row)
-        prediction = spread(0) if afresh else predict(old_level, old_trend, gains)
+        prediction = predict(old_level, old_trend, gains) if referenced else spread(0)
         if common.size:
             prediction += load_part(common, row)
         told = load(rows, place) * scales[place]
@@ -66,16 +77,15 @@ def merge(
         new = prediction + told * shrinks[place]
         new = minimum(maximum(new, -_LARGEST_LEVEL), _LARGEST_LEVEL)
         store_part(level, row, new)
-        store_part(trend, row, spread(0) if afresh else new - old_level)
+        store_part(trend, row, new - old_level if referenced else spread(0))
         if sketch.size:
-            # Scaled down, so that no sum of accepted values overflows.
-            signs = where(as_int(word(np.uint64(0), np.uint64(row))), -SKETCH_SCALE, SKETCH_SCALE)
-            at = row // SPAN_ROWS * SKETCHED * SKETCH_ROWS + (row & SKETCH_ROWS - 1)
             noise = told * np.sqrt(1 - shrinks[place])
-            store(sketch, at, load(sketch, at) + (prediction + told) * signs)
-            at += SKETCH_ROWS
-            store(sketch, at, load(sketch, at) + old_level * signs)
-            at += SKETCH_ROWS
-            store(sketch, at, load(sketch, at) + old_trend * signs)
-            at += SKETCH_ROWS
-            store(sketch, at, load(sketch, at) + noise * signs)
+            _fold(sketch, row, (prediction + told, old_level, old_trend, noise))
+
+
+@inlined
+def _fold(sketch: Vector, row: int, sketched: tuple[Row, ...]) -> None:
+    signs = where(as_int(word(np.uint64(0), np.uint64(row))), -SKETCH_SCALE, SKETCH_SCALE)
+    for index in range(SKETCHED):
+        at = (row // SPAN_ROWS * SKETCHED + index) * SKETCH_ROWS + row % SKETCH_ROWS
+        store(sketch, at, load(sketch, at) + sketched[index] * signs)

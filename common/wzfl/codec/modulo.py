@@ -11,7 +11,18 @@ import numpy as np
 from numba import types
 
 from wzfl.arrays import Bytes, Vector
-from wzfl.codec.lanes import LANES, floor, load, load_part, nearest, spread, store, total
+from wzfl.codec.lanes import (
+    LANES,
+    aligned,
+    floor,
+    load,
+    load_part,
+    nearest,
+    spread,
+    store,
+    total,
+    widen,
+)
 from wzfl.codec.merging import Residual, Targets, merge
 from wzfl.codec.reference import Trend, predict
 from wzfl.codec.rotation import blend
@@ -53,7 +64,7 @@ def _dither(size: int, key: np.uint64) -> Vector:
     words = np.empty(size // 4, np.uint64)
     for index in range(words.size):
         words[index] = word(key, np.uint64(index))
-    quarters, dither = words.view(np.uint16), np.empty(size, np.float32)
+    quarters, dither = words.view(np.uint16), aligned(size)
     for index in range(size):
         dither[index] = quarters[index] * np.float32(2.0**-16)
     return dither
@@ -85,7 +96,7 @@ def _unwrap(data: Bytes, period: float, key: np.uint64, values: Vector) -> tuple
 
     Returns that scale, which is 0 if the guess was too poor, and the estimate's shrinkage.
     """
-    points, dither = np.empty(values.size, np.float32), _dither(values.size, key)
+    points, dither = aligned(values.size), _dither(values.size, key)
     sections = _sections(values.size // LANES, data.size)
     sent = min(data.size // 2 * LANES, values.size)
     reach, if_exact = spread(0), 0.0
@@ -102,7 +113,8 @@ def _unwrap(data: Bytes, period: float, key: np.uint64, values: Vector) -> tuple
     values[sent:] = 0
 
     clustered = clustering(values[:sent])
-    if not (clustered > _LEAST_CLUSTERING * sent and total(reach) < sent * _MOST_PERIODS**2):
+    in_reach = total(widen(reach)) < sent * _MOST_PERIODS**2
+    if not (in_reach and clustered > _LEAST_CLUSTERING * sent):
         return 0.0, 0.0
     miss, energy = max(np.log(if_exact / clustered) / DAMPING, 1e-12), 0.0
     for start, stop, bits, _ in sections:
@@ -153,10 +165,10 @@ def read_stripes(
             blend(values, word(key, np.uint64(2 * index)), True)
         else:
             values[:] = 0
-        places = np.empty(rows, np.int32)
+        places = np.empty(rows, np.uint16)
         scales, shrinks = np.empty(rows, np.float32), np.empty(rows, np.float32)
         for row in range(rows):
             places[row], scales[row], shrinks[row] = row, scale, shrink
         residual = Residual(values, places, scales, shrinks)
-        merge(first, gains, common, residual, shares, Targets(sums, level, trend, sketch))
+        merge(first, True, gains, common, residual, shares, Targets(sums, level, trend, sketch))
     return True

@@ -28,7 +28,7 @@ class Reference(NamedTuple):
         return cls(level, NO_REFERENCE.trend)
 
     def predict(self, gains: Gains, part: slice) -> Vector | float:
-        if self.level.size == 0:
+        if self.level.size == 0 or gains == (0, 0):
             return 0.0
         trend = (self.trend[part].astype(np.uint32) << 16).view(np.float32)
         return np.float32(gains[0]) * self.level[part] + np.float32(gains[1]) * trend
@@ -36,6 +36,9 @@ class Reference(NamedTuple):
 
 NO_REFERENCE = Reference.zeros(0)
 BYTES_A_VALUE = 6
+
+_BY_CHANCE = 8
+"""Gains that explain the energy of fewer values than this are not worth their bits."""
 
 
 @helper
@@ -48,21 +51,30 @@ def fit_gains(values: Vector, level: Vector, trend: Trend) -> Gains:
     """Least squares, for one span."""
     if trend.size == 0:
         return 1.0 if level.size else 0.0, 0.0
-    ll = lt = tt = lv = tv = widen(spread(0))
-    for row in range(row_count(values.size)):
-        v = widen(load_part(values, row))
-        a, b = widen(load_part(level, row)), widen(load_part(trend, row))
-        ll += a * a
-        lt += a * b
-        tt += b * b
-        lv += a * v
-        tv += b * v
-    if total(ll) == 0:
+    vv, vl, vt, ll, lt, tt = _inner_products(values, level, trend)
+    if ll == 0:
         return 0.0, 0.0
-    alone, overlap = total(lv) / total(ll), total(lt) / total(ll)
-    novelty = total(tt) - overlap * total(lt)
-    if novelty > 1e-9 * total(tt):
-        trend_gain = round_gain((total(tv) - overlap * total(lv)) / novelty)
-        if abs(alone - overlap * trend_gain) < LARGEST_GAIN:
-            return round_gain(alone - overlap * trend_gain), trend_gain
-    return round_gain(alone), 0.0
+    alone, overlap = vl / ll, lt / ll
+    # The part of the trend that the level lacks, unless that is only rounding.
+    novelty, shared = tt - overlap * lt, vt - overlap * vl
+    trend_gain = round_gain(shared / novelty) if novelty > 1e-9 * tt else 0.0
+    if abs(alone - overlap * trend_gain) >= LARGEST_GAIN:
+        trend_gain = 0.0
+    if (alone * vl + trend_gain * shared) * values.size < min(_BY_CHANCE, values.size / 2) * vv:
+        return 0.0, 0.0
+    return round_gain(alone - overlap * trend_gain), trend_gain
+
+
+@helper
+def _inner_products(values: Vector, level: Vector, trend: Trend) -> tuple[float, ...]:
+    vv = vl = vt = ll = lt = tt = widen(spread(0))
+    for row in range(row_count(values.size)):
+        value = widen(load_part(values, row))
+        last, change = widen(load_part(level, row)), widen(load_part(trend, row))
+        vv += value * value
+        vl += value * last
+        vt += value * change
+        ll += last * last
+        lt += last * change
+        tt += change * change
+    return total(vv), total(vl), total(vt), total(ll), total(lt), total(tt)

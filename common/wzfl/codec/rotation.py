@@ -62,15 +62,16 @@ def _flip_signs(values: Vector, key: np.uint64) -> None:
 @helper
 def _transform(values: Vector) -> None:
     """The Walsh-Hadamard transform, two stages to a sweep."""
-    rows = values.size // LANES
-    for row in range(rows):
+    rows, gap = values.size // LANES, 1
+    for row in range(rows if rows < 4 else 0):
         store(values, row, hadamard(load(values, row)))
-    gap = 1
     while 4 * gap <= rows:
         for quartet in range(rows // 4):
             row = 4 * quartet - 3 * (quartet & (gap - 1))
             a, b = load(values, row), load(values, row + gap)
             c, d = load(values, row + 2 * gap), load(values, row + 3 * gap)
+            if gap == 1:
+                a, b, c, d = hadamard(a), hadamard(b), hadamard(c), hadamard(d)
             store(values, row, (a + b) + (c + d))
             store(values, row + gap, (a - b) + (c - d))
             store(values, row + 2 * gap, (a + b) - (c + d))

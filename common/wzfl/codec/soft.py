@@ -6,7 +6,7 @@ Everything here is in periods. Only the server computes it, so it need not be ex
 import numpy as np
 
 from wzfl.arrays import Floats, Vector
-from wzfl.codec.lanes import LANES, below, load, maximum, spread, store, total, where
+from wzfl.codec.lanes import LANES, below, load, maximum, spread, store, total, where, widen
 from wzfl.compiled import helper
 
 DAMPING = 2 * np.pi**2
@@ -38,7 +38,7 @@ def clustering(wrapped: Vector) -> float:
         w = load(wrapped, row)
         sine = w * (3.14159 + w * w * (-5.1669 + w * w * (2.5336 - w * w * 0.528)))
         sums += sine * sine
-    return float(wrapped.size - 2 * total(sums))
+    return float(wrapped.size - 2 * total(widen(sums)))
 
 
 @helper

@@ -4,30 +4,39 @@ Its head gives the gains that predict it from the reference, and a grade for eac
 rows by grade brings those of like energy together, wherever they lie, to be cut into tiles.
 """
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wzfl.arrays import Bytes, Vector
 from wzfl.codec.bits import as_int, read_bits, read_count, write_bits, write_count
-from wzfl.codec.lanes import LANES
-from wzfl.compiled import helper, word
+from wzfl.codec.lanes import LANES, aligned
+from wzfl.compiled import helper, inlined, word
 
 SPAN_ROWS = 4096
 SPAN = SPAN_ROWS * LANES
 LENGTH_BYTES = 3
 """Every span but the last starts with the length of the rest of it."""
 GRADES = 16
+LONGEST_HEAD = 8 + 2 * SPAN_ROWS
 
 Gains: TypeAlias = tuple[float, float]
-"""Of the reference's level and trend. Both are zero in a span that starts afresh."""
-Places: TypeAlias = NDArray[np.int32]
+"""Of the reference's level and trend."""
+Places: TypeAlias = NDArray[np.uint16]
 
 _GAIN_BITS = 12
 _GAIN_STEP = 2.0**-9
 _GAIN_ZERO = 1 << (_GAIN_BITS - 1)
 LARGEST_GAIN = _GAIN_ZERO * _GAIN_STEP
+
+
+class Head(NamedTuple):
+    referenced: bool
+    """If not, the reference starts afresh with this span."""
+    gains: Gains
+    size: int
+    sound: bool
 
 
 @helper
@@ -36,10 +45,10 @@ def round_gain(gain: float) -> float:
 
 
 @helper
-def write_head(gains: Gains, grades: Bytes, out: Bytes) -> int:
-    """Returns its length in bytes, which is at most 8 + 2 * rows."""
+def write_head(referenced: bool, gains: Gains, grades: Bytes, out: Bytes) -> int:
+    """Returns its length in bytes."""
     predicted = gains[0] != 0 or gains[1] != 0
-    at = write_bits(out, 0, 1, int(predicted))
+    at = write_bits(out, 0, 2, referenced | predicted << 1)
     if predicted:
         for gain in gains:
             at = write_bits(out, at, _GAIN_BITS, int(gain / _GAIN_STEP) + _GAIN_ZERO)
@@ -59,12 +68,12 @@ def write_head(gains: Gains, grades: Bytes, out: Bytes) -> int:
     return (at + 7) >> 3
 
 
-@helper
-def read_head(data: Bytes, grades: Bytes) -> tuple[Gains, int]:
-    """Fill in the grades. Returns the gains and the head's length, or 0 if it makes no sense."""
-    gains, at = (0.0, 0.0), 1
-    if read_bits(data, 0, 1):
-        level, trend = read_bits(data, 1, _GAIN_BITS), read_bits(data, 1 + _GAIN_BITS, _GAIN_BITS)
+@inlined
+def read_head(data: Bytes, grades: Bytes) -> Head:
+    """Also fills in the grades."""
+    referenced, gains, at = read_bits(data, 0, 1) == 1, (0.0, 0.0), 2
+    if read_bits(data, 1, 1):
+        level, trend = read_bits(data, at, _GAIN_BITS), read_bits(data, at + _GAIN_BITS, _GAIN_BITS)
         gains = (level - _GAIN_ZERO) * _GAIN_STEP, (trend - _GAIN_ZERO) * _GAIN_STEP
         at += 2 * _GAIN_BITS
     runs, at = read_count(data, at)
@@ -75,33 +84,28 @@ def read_head(data: Bytes, grades: Bytes) -> tuple[Gains, int]:
         flags = read_bits(data, at, 2)
         step, at = read_count(data, at + 2)
         stop = start + 2 * pairs - (flags & 1)
-        grades[start:stop] = grade
+        for row in range(start, min(stop, grades.size)):
+            grades[np.uint64(row)] = grade
         grade, start = grade - step if flags & 2 else grade + step, stop
         if start >= grades.size or not 0 <= grade < GRADES:
-            return gains, 0
+            return Head(referenced, gains, (at + 7) >> 3, False)
     grades[start:] = grade
-    return gains, (at + 7) >> 3
+    return Head(referenced, gains, (at + 7) >> 3, True)
 
 
 @helper
-def sort_rows(grades: Bytes) -> Places:
+def sort_rows(grades: Bytes, places: Places) -> None:
     """Each row's place when the highest grades come first, and rows otherwise keep their order."""
-    places, free = np.empty(grades.size, np.int32), np.zeros(GRADES, np.int32)
-    grade, count = grades[0], 0
+    counts = np.zeros(GRADES, np.uint16)
     for row in range(grades.size):
-        if grades[row] != grade:
-            free[grade] = count
-            grade, count = grades[row], free[grades[row]]
-        places[row] = count
-        count += 1
-    free[grade] = count
+        places[row] = counts[grades[row]]
+        counts[grades[row]] += 1
     first = grades.size
-    for rank in range(GRADES):
-        first -= free[rank]
-        free[rank] = first
+    for grade in range(GRADES):
+        first -= counts[grade]
+        counts[grade] = first
     for row in range(grades.size):
-        places[row] += free[grades[row]]
-    return places
+        places[row] += counts[grades[row]]
 
 
 @helper
@@ -116,6 +120,5 @@ def row_count(values: int) -> int:
 
 @helper
 def workbench(dim: int) -> Vector:
-    """Room for any span's tiles, of which the last may overhang, aligned to cache lines."""
-    room = np.empty((2 * min(row_count(dim), SPAN_ROWS) + 1) * LANES, np.float32)
-    return room[-as_int(room.ctypes.data) // 4 % LANES :]
+    """Room for any span's tiles, of which the last may overhang."""
+    return aligned(2 * min(row_count(dim), SPAN_ROWS) * LANES)

@@ -1,14 +1,15 @@
-"""The stripes of a Wyner-Ziv payload, and the periods that suit them."""
+"""Wyner-Ziv payloads, as `modulo` writes them in stripes, and the periods that suit them."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from wzfl.arrays import Floats, Vector
+from wzfl.codec import Message, modulo, on_all_cores
 from wzfl.codec.lanes import LANES
-from wzfl.codec.modulo import LEAST_PLANES, TRELLIS_NOISE
 from wzfl.codec.soft import DEVIATIONS, WRAP_NOISES
-from wzfl.codec.spans import SPAN, SPAN_ROWS
+from wzfl.codec.spans import SPAN, SPAN_ROWS, Gains
 from wzfl.errors import PayloadError
 
 _MOST_BITS = 10
@@ -21,11 +22,12 @@ class Stripes:
     def __init__(self, dim: int, budget_bits: int) -> None:
         rows = math.ceil(dim / LANES)
         planes = min(budget_bits // LANES, _MOST_BITS * rows)
+        self.dim = dim
         self.count = max(rows // SPAN_ROWS, 1)
         self.edges = np.array([*range(0, self.count * SPAN, SPAN), dim])
         self.sizes = np.diff(self.edges)
         self.payload_bytes = 2 * planes
-        self.usable = min(planes, rows) * min(rows, SPAN_ROWS) // rows >= LEAST_PLANES
+        self.usable = min(planes, rows) * min(rows, SPAN_ROWS) // rows >= modulo.LEAST_PLANES
         self._width, self.error = _best_period(max(planes, 1) / rows)
         """`error` is that of an estimate, over that of the guess."""
 
@@ -41,6 +43,34 @@ class Stripes:
                 return periods
         raise PayloadError("the plan's Wyner-Ziv periods do not fit this model and budget")
 
+    def encode(self, values: Vector, periods: Vector, key: np.uint64) -> bytes:
+        out = np.empty(self.payload_bytes, np.uint8)
+        modulo.write_stripes(values, periods, key, out)
+        return out.tobytes()
+
+    def decode(
+        self,
+        jobs: Sequence[tuple[Vector, Message]],
+        gains: Gains,
+        common: Vector,
+        boost: float,
+        sums: Vector,
+    ) -> bool:
+        """Add each message's guess to `sums`, and `boost` times its miss, both times its share.
+
+        Each comes with its periods. If one fails, the sums and references are of no use.
+        """
+
+        def decode_stretch(start: int, stop: int) -> bool:
+            for periods, (payload, key, reference, share, sketch) in jobs:
+                coded = np.frombuffer(payload, np.uint8), periods, key, start, stop
+                shares = share, share * boost
+                if not modulo.read_stripes(*coded, gains, common, shares, sums, *reference, sketch):
+                    return False
+            return True
+
+        return all(on_all_cores(decode_stretch, self.dim))
+
 
 def _best_period(rate: float) -> tuple[float, float]:
     """For a miss that was forecast to have variance 1: the best period, and the error to expect."""
@@ -48,7 +78,7 @@ def _best_period(rate: float) -> tuple[float, float]:
     chances, misses = np.exp(-(scores**2) / 2), np.exp(_SURPRISE * scores)[:, None] / periods**2
 
     def errors(bits: int) -> Floats:
-        noise = TRELLIS_NOISE / 4**bits
+        noise = modulo.TRELLIS_NOISE / 4**bits
         wraps = np.interp(np.sqrt(noise + misses), DEVIATIONS, WRAP_NOISES)
         return np.asarray(np.average(noise + wraps, axis=0, weights=chances) * periods**2)
 

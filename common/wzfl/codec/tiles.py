@@ -18,12 +18,14 @@ from wzfl.codec.ladder import (
     dequantize,
     quantize,
 )
-from wzfl.codec.lanes import LANES, load, spread, store, total, widen
+from wzfl.codec.lanes import LANES, aligned, load, spread, store, total, widen
 from wzfl.codec.rotation import rotate, rotate_back
-from wzfl.compiled import helper, word
+from wzfl.compiled import helper, inlined, word
 
 QUIETEST = 1e-72
 """Values with less energy than this are at the end of float32's range, and count as zero."""
+
+LONGEST_TILE_HEAD = 6
 
 _LOWERED_BYTES = 2
 _SHAPE_BITS = 10
@@ -33,27 +35,27 @@ _LARGEST_SCALE = 2.0**114
 _ROUNDING = np.uint64(2**32)
 
 
-@helper
+@inlined
 def tile_bytes(rows: int, rung: int, lowered: int) -> int:
     size = _head_bytes(rung) + coded_bytes(rows - lowered, rung)
     return size + _LOWERED_BYTES + coded_bytes(lowered, rung - 1) if lowered else size
 
 
-@helper
+@inlined
 def _head_bytes(rung: int) -> int:
     return 2 if rung == SILENT else 3 if rung <= _LAST_WITH_SHORT_SCALE else 4
 
 
 @helper
-def read_shape(data: Bytes) -> tuple[int, int, int]:
-    """Rows, rung and lowered rows. There are no rows if no tile has this shape."""
+def read_shape(data: Bytes) -> tuple[int, int, int, bool]:
+    """Rows, rung, lowered rows, and whether they and the scale make sense."""
     shape = read_bits(data, 0, _SHAPE_BITS)
     rows, rung = 1 << (shape & 15), shape >> 4 & 31
     lowered = read_bits(data, 8 * _head_bytes(rung), 8 * _LOWERED_BYTES) if shape >> 9 else 0
     sound = rung <= FINEST and rows >= GRAINS[rung] and _read_scale(data, rung) <= _LARGEST_SCALE
     if sound and shape >> 9:
         sound = rung > 1 and 0 < lowered < rows and lowered % GRAINS[rung - 1] == 0
-    return rows if sound else 0, rung, lowered
+    return rows, rung, lowered, sound
 
 
 @helper
@@ -76,14 +78,15 @@ def write_tile(values: Vector, rung: int, lowered: int, key: np.uint64, out: Byt
     write_bits(out, 0, _SHAPE_BITS, floor_log2(rows) | rung << 4 | (lowered > 0) << 9)
     if rung == SILENT:
         return
-    deviation = np.sqrt(max(_dot(values, values) / values.size, QUIETEST))
+    energy = _energy(values)
+    deviation = np.sqrt(max(energy / values.size, QUIETEST))
     for row in range(rows):
         store(values, row, load(values, row) * (1 / deviation))
     rotate(values, key)
 
     upper, lower = _body(out, rows, rung, lowered)
     cut = (rows - lowered) * LANES
-    points = np.empty(values.size, np.float32)
+    points = aligned(values.size)
     quantize(values[:cut], rung, upper)
     dequantize(upper, rung, points[:cut])
     if lowered:
@@ -93,7 +96,8 @@ def write_tile(values: Vector, rung: int, lowered: int, key: np.uint64, out: Byt
 
     # With this scale the error is at right angles to the values. The rotation makes every such
     # direction as likely as its opposite, so the estimate is unbiased (Vargaftik et al., 2022).
-    scale = min(deviation * _dot(values, values) / max(_dot(values, points), 1.0), _LARGEST_SCALE)
+    scale = energy / deviation / max(_dot(values, points), 1.0)
+    scale = scale if scale < _LARGEST_SCALE else _LARGEST_SCALE
     width = 8 * _head_bytes(rung) - _SHAPE_BITS
     chance = as_int(word(key, _ROUNDING)) & ((1 << (31 - width)) - 1)
     rounded = (as_int(np.float32(scale).view(np.int32)) + chance) >> (31 - width)
@@ -101,11 +105,19 @@ def write_tile(values: Vector, rung: int, lowered: int, key: np.uint64, out: Byt
 
 
 @helper
-def _dot(a: Vector, b: Vector) -> float:
+def _energy(values: Vector) -> float:
     sums = widen(spread(0))
-    for row in range(a.size // LANES):
-        sums += widen(load(a, row)) * widen(load(b, row))
+    for row in range(values.size // LANES):
+        sums += widen(load(values, row)) * widen(load(values, row))
     return float(total(sums))
+
+
+@helper
+def _dot(a: Vector, b: Vector) -> float:
+    sums = spread(0)
+    for row in range(a.size // LANES):
+        sums += load(a, row) * load(b, row)
+    return float(total(widen(sums)))
 
 
 @helper

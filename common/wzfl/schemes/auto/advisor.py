@@ -13,11 +13,13 @@ from wzfl.codec.ladder import ERRORS, RATES
 from wzfl.codec.spans import Gains
 from wzfl.codec.stripes import Stripes
 from wzfl.schemes.auto.agreement import Agreement, measure
+from wzfl.schemes.auto.side import PROBE_BYTES
 
 _MARGIN = 1.5
 """The gain that groups must promise before they start. Giving up references costs it again."""
 _FIRST_LOOK = 16
 """The clients that are sketched while groups look unlikely to pay."""
+_FEWEST_TO_BEAT_DELTAS = 4
 _LONGEST_REST = 7
 _MOST_COPIES = 3
 
@@ -44,21 +46,24 @@ class Forecast:
 
 
 class Advisor:
-    def __init__(self, stripes: Stripes, dim: int, budget_bits: int, delta_coding: bool) -> None:
+    def __init__(self, stripes: Stripes, budget_bits: int, delta_coding: bool) -> None:
         self.forecast: Forecast | None = None
         """For the next round, if groups should pay."""
         self._stripes, self._delta_coding = stripes, delta_coding
-        self._budget_bits, self._rate = budget_bits, budget_bits / dim
+        self._budget_bits = budget_bits
+        self._side_rate = (budget_bits - 8 * PROBE_BYTES) / stripes.dim
         self._plain_error = 0.0  # over the energy that a plain payload codes
         # Nothing shows what delta coding can do until there are references.
         self._rest, self._next_rest, self._failures = int(delta_coding), 0, 0.0
 
-    def watched(self, replies: int) -> int:
-        """How many of this round's replies to sketch."""
-        if self._rest:
-            self._rest -= 1
-            return 0
-        return replies if self.forecast else min(replies, _FIRST_LOOK)
+    def watch(self, clients: Sequence[int]) -> Sequence[int]:
+        """The clients whose estimates this round should sketch."""
+        if self.forecast:
+            return clients
+        if self._rest or (self._delta_coding and len(clients) < _FEWEST_TO_BEAT_DELTAS):
+            self._rest = max(self._rest - 1, 0)
+            return []
+        return clients[:_FIRST_LOOK]
 
     def fail(self) -> None:
         """The more often decoding fails, the longer it is until groups are tried again."""
@@ -83,7 +88,7 @@ class Advisor:
             self._next_rest = min(2 * self._rest + 1, _LONGEST_REST)
             return
 
-        self._failures *= 0.95
+        self._failures, self._next_rest = 0.95 * self._failures, 0
         guess = agreement.together if copies else agreement.alone
         usual = guess.usual + 1e-9 * agreement.energies + 1e-100
         habits = dict(zip(seen, np.maximum(guess.misses / usual, 0.5), strict=True))
@@ -110,8 +115,9 @@ class Advisor:
         """The least noise that groups would leave for each client, and the copies and slices."""
         modulo, apart = self._stripes.error, agreement.together.likely
         best = modulo * agreement.alone.likely, 0, 1
+        most_slices = math.ceil(RATES[-1] / self._side_rate)
         for copies in range(1, min(_MOST_COPIES, count // 2) + 1):
-            slices = np.arange(min(math.ceil(RATES[-1] / self._rate), count // (2 * copies))) + 1
+            slices = 1 + np.arange(min(most_slices, count // (2 * copies)))
             side = copies * slices
             common = (apart + self._side_error(slices) * agreement.energies.sum()) / copies
             # The side group's own deviations are missing from the mean.
@@ -120,5 +126,5 @@ class Advisor:
         return best
 
     def _side_error(self, slices: ArrayLike) -> Floats:
-        rates = np.multiply(self._rate, slices)
+        rates = np.multiply(self._side_rate, slices)
         return np.asarray(np.exp(np.interp(rates, RATES[1:], np.log(ERRORS[1:]))))

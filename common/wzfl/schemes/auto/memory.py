@@ -4,7 +4,7 @@ A tag is a hash of the payload that made a reference, and of all those before it
 the tag that the server holds, so a client builds only on a reference that matches bit for bit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +21,7 @@ _IDLE_ROUNDS = 20
 """A client that has been away for longer gives up its record to one that needs the room."""
 
 
-def next_tag(tag: int, payload: bytes, key: np.uint64) -> int:
+def _next_tag(tag: int, payload: bytes, key: np.uint64) -> int:
     return xxhash.xxh3_64_intdigest(payload, seed=tag ^ int(key)) | 1
 
 
@@ -49,6 +49,15 @@ class Records(dict[int, Record]):
         for client in clients:
             if client not in self and self._make_room(round):
                 self[client] = Record(Reference.zeros(self._dim), round=round)
+
+    def retag(self, client: int, payload: bytes, key: np.uint64) -> None:
+        """After a plain payload, which the client can apply too."""
+        if record := self.get(client):
+            record.tag = _next_tag(record.tag, payload, key)
+
+    def untag(self, clients: Iterable[int]) -> None:
+        for client in self.keys() & clients:
+            self[client].tag = NO_TAG
 
     def _make_room(self, round: int) -> bool:
         if self and len(self) + 1 > self._room:
@@ -79,5 +88,5 @@ def recall(memory: Tensors, tag: int, dim: int) -> Reference:
 def set_aside(memory: Tensors, tag: int, payload: bytes, key: np.uint64) -> None:
     """Keep a payload that answers a plan with this tag, in case the server uses it."""
     held = int(memory["tags"][0]) if memory else NO_TAG
-    memory["tags"] = np.array([held, next_tag(tag, payload, key), key], np.uint64)
+    memory["tags"] = np.array([held, _next_tag(tag, payload, key), key], np.uint64)
     memory["payload"] = np.frombuffer(payload, np.uint8)

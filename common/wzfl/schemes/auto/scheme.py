@@ -2,21 +2,21 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from wzfl import codec
 from wzfl.arrays import Vector
-from wzfl.codec import NO_REFERENCE, Message, modulo
+from wzfl.codec import NO_REFERENCE, Message
 from wzfl.codec.stripes import Stripes
-from wzfl.errors import SettingsError
+from wzfl.errors import PayloadError, SettingsError
 from wzfl.randomness import EVERYONE, stream_key
-from wzfl.schemes.auto import groups
+from wzfl.schemes.auto import groups, side
 from wzfl.schemes.auto.advisor import Advisor
 from wzfl.schemes.auto.agreement import new_sketches
-from wzfl.schemes.auto.memory import NO_TAG, Records, next_tag, recall, set_aside
+from wzfl.schemes.auto.memory import NO_TAG, Records, recall, set_aside
 from wzfl.schemes.base import (
     ClientState,
     Group,
@@ -54,7 +54,7 @@ class Auto(Scheme):
                 raise SettingsError(f"{switch} must be true or false, not {value!r}")
         self._records = Records(self.dim, self.memory_cap_mib)
         self._stripes = Stripes(self.dim, self.budget_bits)
-        self._advisor = Advisor(self._stripes, self.dim, self.budget_bits, self.client_memory)
+        self._advisor = Advisor(self._stripes, self.budget_bits, self.client_memory)
         self._may_group = self.wyner_ziv and self._stripes.usable
 
     @classmethod
@@ -79,12 +79,10 @@ class Auto(Scheme):
 
     def encode(self, update: Vector, plan: Plan, state: ClientState) -> bytes:
         key = self.key(plan, "auto")
-        if plan.group == Group.SIDE:
-            return codec.encode(update[groups.read_slice(plan, self.dim)], self.budget_bits, key)
         if plan.group == Group.WYNER_ZIV:
-            out = np.empty(self._stripes.payload_bytes, np.uint8)
-            modulo.write_stripes(update, self._stripes.read_periods(plan.parameters), key, out)
-            return out.tobytes()
+            return self._stripes.encode(update, self._stripes.read_periods(plan.parameters), key)
+        if plan.group == Group.SIDE:
+            return side.encode(update, self._slice(plan), self.budget_bits, key)
         tag = _tag(plan)
         reference = recall(state.memory, tag, self.dim)
         payload = codec.encode(update, self.budget_bits, key, reference, self.allocation)
@@ -92,45 +90,52 @@ class Auto(Scheme):
             set_aside(state.memory, tag, payload, key)
         return payload
 
+    def _slice(self, plan: Plan) -> slice:
+        if not self._stripes.usable:
+            raise PayloadError("the plan names a side group, for which the budget is too small")
+        return side.read_slice(plan, self.dim)
+
     def check(self, plan: Plan, payload: bytes) -> None:
-        if plan.group == Group.SIDE:
-            part = groups.read_slice(plan, self.dim)
-            codec.check(payload, part.stop - part.start, self.budget_bits, has_reference=False)
-        elif plan.group == Group.WYNER_ZIV:
+        if plan.group == Group.WYNER_ZIV:
             require_length(payload, self._stripes.payload_bytes)
+        elif plan.group == Group.SIDE:
+            side.check(payload, self._slice(plan), self.budget_bits)
         else:
             codec.check(payload, self.dim, self.budget_bits, has_reference=_tag(plan) != NO_TAG)
 
     def decode(self, replies: Sequence[Reply]) -> Vector | Retry:
-        seen = [reply.plan.client for reply in replies if reply.plan.group != Group.SIDE]
-        del seen[self._advisor.watched(len(seen)) if self._may_group else 0 :]
-        sketches = new_sketches(len(seen), self.dim)
-        sketch_of = {client: sketch.ravel() for client, sketch in zip(seen, sketches, strict=True)}
+        whole = [reply.plan.client for reply in replies if reply.plan.group != Group.SIDE]
+        watched = self._advisor.watch(whole) if self._may_group else []
+        sketches = new_sketches(len(watched), self.dim)
+        plain, sliced, wrapped = self._sort(replies, dict(zip(watched, sketches, strict=True)))
 
-        by_group: list[list[tuple[Plan, Message]]] = [[] for _ in Group]
+        mean = np.zeros(self.dim, np.float32)
+        if (forecast := self._advisor.forecast) and (sliced or wrapped):
+            # Only the server can work out what these clients' records become.
+            self._records.untag(plan.client for plan, _ in sliced + wrapped)
+            if retry := groups.decode(forecast, self._stripes, sliced, wrapped, mean):
+                self._advisor.fail()
+                return retry
+        codec.decode([message for _, message in plain], mean)
+        for plan, message in plain:
+            self._records.retag(plan.client, message.payload, message.key)
+        if watched:
+            aside = [plan.client for plan, _ in sliced]
+            self._advisor.learn(sketches, watched, aside, len(replies), mean if wrapped else None)
+        return mean
+
+    def _sort(
+        self, replies: Sequence[Reply], sketches: Mapping[int, Vector]
+    ) -> list[list[groups.Answer]]:
+        """The replies of each group, as messages for the codec."""
+        by_group: list[list[groups.Answer]] = [[] for _ in Group]
         for reply, share in zip(replies, shares(replies), strict=True):
             plan, record = reply.plan, self._records.get(reply.plan.client)
             reference = record.reference if record else NO_REFERENCE
-            sketch = sketch_of.get(plan.client, codec.NOTHING)
+            sketch = sketches.get(plan.client, codec.NOTHING).ravel()
             message = Message(reply.payload, self.key(plan, "auto"), reference, share, sketch)
             by_group[plan.group].append((plan, message))
-            if record and plan.group != Group.PLAIN:
-                record.tag = NO_TAG  # only the server can work out what the record becomes
-
-        mean = np.zeros(self.dim, np.float32)
-        plain, side, rest = by_group
-        forecast = self._advisor.forecast if side or rest else None
-        if forecast and (retry := groups.decode(forecast, self._stripes, side, rest, mean)):
-            self._advisor.fail()
-            return retry
-        codec.decode([message for _, message in plain], mean)
-        for plan, message in plain:
-            if record := self._records.get(plan.client):
-                record.tag = next_tag(record.tag, message.payload, message.key)
-        if seen:
-            unseen = [plan.client for plan, _ in side]
-            self._advisor.learn(sketches, seen, unseen, len(replies), mean if rest else None)
-        return mean
+        return by_group
 
 
 def _tag(plan: Plan) -> int:
