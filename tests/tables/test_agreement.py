@@ -20,7 +20,7 @@ TASK = Task(model="logistic", label="outcome", target="class")
 def read(tmp_path):
     def read(frame):
         frame.write_csv(tmp_path / "site.csv")
-        return Source(tmp_path / "site.csv").read("outcome")[0]
+        return Source(tmp_path / "site.csv").read(TASK)[0]
 
     return read
 
@@ -36,12 +36,13 @@ def test_a_summary_holds_no_identifier_free_text_rare_value_or_extreme(summaries
     frame = patients(100).with_columns(
         Ward=pl.Series(["Isolation"] * 4 + ["North"] * 91 + ["South"] * 5),
         Name=pl.Series(["Ada Example"] * 100),
+        Born=pl.Series(["1961-03-04", "4.3.1962"] * 50),
         RecordNo=pl.int_range(100) * 7 + 123_456,
         Notes=pl.Series(["no complaints"] * 10 + [f"note {row}" for row in range(90)]),
     )
     summary = summaries(frame)["a"]
     assert summary.columns["ward"].categories == ["north", "south"]
-    for key in ("patient id", "name", "recordno", "notes"):
+    for key in ("patient id", "name", "born", "recordno", "notes"):
         assert summary.columns[key].model_dump(exclude_defaults=True) == {"kind": "withheld"}
     for secret in ("solation", frame["Dose"].min(), frame["Dose"].max(), frame["Dose"].mean()):
         assert str(secret) not in summary.to_json()
@@ -104,6 +105,10 @@ def test_only_the_site_that_differs_is_objected_to(summaries, spoil, reason):
     found = objections(summaries(patients(60), spoil(patients(60, 1)), patients(60, 2)))
     assert list(found) == ["b"]
     assert reason in found["b"]
+
+
+def test_in_a_tie_the_larger_site_stays(summaries):
+    assert list(objections(summaries(patients(60), patients(90).rename({"Dose": "mg"})))) == ["a"]
 
 
 def test_columns_can_be_named_as_codes_or_left_out(summaries):

@@ -14,6 +14,7 @@ from wzfl_client.tables.summarize import summarize
 from wzfl_server.tables.agreement import agree
 
 TASK = Task(model="logistic", label="outcome", target="class")
+DOSE = Task(model="linear", label="dose", target="number")
 TABLE = patients(45)
 CLEAN = TABLE.write_csv()
 
@@ -47,14 +48,13 @@ SAVED = {
     "thousands and currency": TABLE.with_columns(
         Dose=pl.Series([f"${dose:,.2f}" for dose in TABLE["Dose"]])
     ).write_csv(),
-    "quotes and line breaks in text": CLEAN.replace("doctor 0-3", 'a 5" gap').replace(
-        "seen by doctor 0-7", '"two\nlines, here"'
-    ),
+    "inch marks in text": CLEAN.replace("doctor 0-1", '5" ').replace("doctor 0-2", '6" '),
+    "line breaks in text": CLEAN.replace("seen by doctor 0-7", '"a ""b""\n\nc, d\n"'),
 }
 
 
 def learned_from(path, dialect=Dialect()):  # noqa: B008
-    table, _ = Source(path, dialect=dialect).read(TASK.label)
+    table, _ = Source(path, dialect=dialect).read(TASK)
     schema = agree(TASK, 0, {"site": summarize(table, TASK)})
     ((_, inputs),) = Inputs(table, schema).chunks(np.arange(len(table)))
     return schema, inputs.tolist(), targets(table, schema).tolist()
@@ -113,8 +113,8 @@ def test_numbers_are_read_as_a_spreadsheet_shows_them(save, text, decimal, expec
         ("x;y\n1,5;a\n2,5;b\n3.5;c", r"row 4, column 'x': '3.5' .* decimal mark is ','"),
         ("Title\n\nX,y\n1,a\n\n1O,b", r"row 6, column 'X': '1O' is not a number"),
         ("x,y\n1,a\ninf,b", r"row 3, column 'x': 'inf' is larger than"),
-        ("x,y,z\n1,a,b\n2,b\n", "row 3: it has 2 cells but the header has 3"),
-        ("x,y\n1,a\n2,5,b\n", "row 3: it has 3 cells but the header has 2"),
+        ("x,y,z\n1,a,b\n2,b\n", "row 3: the header has 3 cells and this row 2"),
+        ("x,y\n1,a\n2,5,b\n", "row 3: the header has 2 cells and this row 3"),
         ('x,y\n1,"a\n2,b\n3,c\n', "row 2: .*quote"),
         ("x,X \n1,2", "two columns named 'x'"),
         ("xx,y\n1,2", "no column 'x': is it 'xx'"),
@@ -131,21 +131,22 @@ def test_what_cannot_be_read_names_its_place(save, text, message):
 
 
 def test_rows_without_a_label_are_left_out_with_a_warning(save, caplog):
-    table, _ = Source(save(CLEAN + "1,50,1,North,,NA\n2,50,1,North,,\n")).read("outcome")
+    table, _ = Source(save(CLEAN + "1,50,1,North,,NA\n2,50,1,North,,\n")).read(TASK)
     assert len(table) == len(TABLE)
     assert "2 rows have no 'Outcome' and are left out; the first is row 47" in caplog.text
+    assert len(Source(save(CLEAN + "1,50,-,North,,Ill\n")).read(DOSE)[0]) == len(TABLE)
 
 
 def test_a_row_of_totals_is_refused(save):
     with pytest.raises(TableError, match=r"row 47.*totals"):
-        Source(save(CLEAN + "Total,2000,60000,,,\n")).read("dose")
+        Source(save(CLEAN + "Total,2000,60000,,,\n")).read(DOSE)
 
 
 def test_a_held_out_share_is_apart_from_the_training_rows_and_the_same_each_time(save):
     source = Source(save(CLEAN), eval_fraction=1 / 3)
-    (training, held_out), (_, again) = source.read("outcome"), source.read("outcome")
+    (training, held_out), (_, again) = source.read(TASK), source.read(TASK)
     assert sorted([*training.rows, *held_out.rows]) == list(range(2, 47))
     assert list(held_out.rows) == list(again.rows)
     assert len(held_out) == 15
     with pytest.raises(TableError, match="5 rows for evaluation"):
-        Source(save(CLEAN), eval_fraction=0.1).read("outcome")
+        Source(save(CLEAN), eval_fraction=0.1).read(TASK)

@@ -22,7 +22,7 @@ def is_missing_number(cells: pl.Series) -> pl.Series:
 def category_keys(cells: pl.Series) -> pl.Series:
     """What tidy cells must share to be the same category or class. Missing cells share ""."""
     keys = cells.str.to_lowercase().str.replace(r"(\p{L})\.$", "${1}")
-    keys = keys.str.replace(r"^(-?\d+)[.,]0{1,2}$", "${1}").str.replace(r"^0+(\d+)$", "${1}")
+    keys = keys.str.replace(r"^(-?\d+)[.,]0{1,2}$", "${1}").str.replace(r"^\+?0*(\d+)$", "${1}")
     keys = keys.str.replace(r"^(-?\d+),(\d+)$", "${1}.${2}")
     return keys.set(keys.is_in(_MISSING), "")
 

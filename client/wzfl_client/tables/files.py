@@ -57,8 +57,8 @@ def read_table(path: Path, wanted: Collection[str], dialect: Dialect) -> Table:
             f"{path} is not {dialect.encoding} text: save it as CSV UTF-8, or give its "
             "--encoding, such as cp1252 or utf-16"
         ) from None
-    except (OSError, LookupError, pl.exceptions.PolarsError) as error:
-        raise TableError(f"cannot read {path}: {quoted(str(error).splitlines()[0])}") from None
+    except (OSError, LookupError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise TableError(f"cannot read {path}: {quoted(str(error))}") from None
     return Table.of(path, header.names, cells, header.row + 1, header.separator, dialect.decimal)
 
 
@@ -111,11 +111,11 @@ def _check_header(path: Path, header: _Header, wanted: Collection[str]) -> None:
 def _read_cells(path: Path, header: _Header, encoding: str) -> pl.DataFrame:
     """Every row below the header as text, the blank ones too.
 
-    Polars is many times faster than `csv`, but pads short rows and names no row in its errors,
-    so it only gets the files in which each line is one whole row.
+    Polars is many times faster than `csv`, but pads short rows, trips on stray quotes and names no
+    row in its errors, so it only gets the regular files.
     """
     schema = {str(place): pl.String for place in range(len(header.names))}
-    if encoding == "utf-8" and _is_regular(path, header):
+    if "\n".encode(encoding) == b"\n" and _is_regular(path, header):
         try:
             return pl.read_csv(
                 path.absolute(),
@@ -124,6 +124,7 @@ def _read_cells(path: Path, header: _Header, encoding: str) -> pl.DataFrame:
                 skip_lines=header.last_line,
                 separator=header.separator,
                 schema=schema,
+                encoding="utf8" if encoding == "utf-8" else encoding,
             )
         except pl.exceptions.PolarsError:
             pass
@@ -134,19 +135,28 @@ def _read_cells(path: Path, header: _Header, encoding: str) -> pl.DataFrame:
 
 
 def _is_regular(path: Path, header: _Header) -> bool:
+    """Whether every row that is not blank has as many cells as the header."""
     separator, expected = header.separator.encode(), len(header.names) - 1
+    count, is_quoted = 0, False
     with path.open("rb", buffering=2**20) as file:
-        for line in islice(file, header.last_line, None):
-            bare = line
-            if b'"' in line:
+        if b"\r" in file.readline().rstrip():
+            return False
+        for line in islice(file, header.last_line - 1, None):
+            if is_quoted or b'"' in line:
                 parts = line.split(b'"')
-                if len(parts) % 2 == 0:
-                    return False
-                bare = b"".join(parts[::2])
-            if bare.count(separator) != expected and line.strip():
+                unquoted = parts[is_quoted::2]
+                count += b"".join(unquoted).count(separator)
+                is_quoted ^= len(parts) % 2 == 0
+                if is_quoted:
+                    if unquoted and unquoted[-1][-1:] not in (separator, b""):
+                        return False  # a quote in the middle of a cell opens nothing
+                    continue
+            else:
+                count = line.count(separator)
+            if count != expected and line.strip():
                 return False
-        file.seek(0)
-        return b"\r" not in file.readline().rstrip()
+            count = 0
+    return not is_quoted
 
 
 def _checked_rows(path: Path, header: _Header, encoding: str) -> Iterator[list[str]]:
@@ -159,7 +169,7 @@ def _checked_rows(path: Path, header: _Header, encoding: str) -> Iterator[list[s
             surplus = cells[width:] if len(cells) >= named else cells
             if any(cell.strip() for cell in surplus):
                 raise TableError(
-                    f"{path}, row {row}: it has {len(cells)} cells but the header has {named}: "
+                    f"{path}, row {row}: the header has {named} cells and this row {len(cells)}: "
                     f"complete or remove the row, and quote any cell that holds a "
                     f"{header.separator!r}"
                 )

@@ -19,7 +19,7 @@ from wzfl_client.privacy import PrivacyBudget
 from wzfl_client.tables.files import Dialect, read_table
 from wzfl_client.tables.inputs import Inputs, Rows, targets
 from wzfl_client.tables.network import Network
-from wzfl_client.tables.summarize import summarize
+from wzfl_client.tables.summarize import label_may_be_number, summarize
 from wzfl_client.tables.table import Table
 
 log = logging.getLogger(__name__)
@@ -44,9 +44,9 @@ class Source:
             if not path.is_file():
                 raise TableError(f"{path} is not a file")
 
-    def read(self, label: str) -> tuple[Table, Table | None]:
-        training = self._read_labelled(self.data, label)
-        held_out = self._read_labelled(self.eval_data, label) if self.eval_data else None
+    def read(self, task: Task) -> tuple[Table, Table | None]:
+        training = self._read_labelled(self.data, task)
+        held_out = self._read_labelled(self.eval_data, task) if self.eval_data else None
         if self.eval_fraction:
             chosen = _shuffled(len(training), "held out") < self.eval_fraction * len(training)
             training, held_out = training.where(~chosen), training.where(chosen)
@@ -58,10 +58,15 @@ class Source:
                 )
         return training, held_out
 
-    def _read_labelled(self, path: Path, label: str) -> Table:
-        table = read_table(path, [label], self.dialect)
+    def _read_labelled(self, path: Path, task: Task) -> Table:
+        table = read_table(path, [label := task.label], self.dialect)
         table.refuse_totals()
-        if (missing := table.is_missing(label)).any():
+        if label_may_be_number(table, task):
+            fix = "correct it, or predict classes with --model logistic"
+            missing = np.isnan(table.numbers(label, fix))
+        else:
+            missing = table.lacks_class(label)
+        if missing.any():
             text = "%s: %d rows have no %r and are left out; the first is row %d"
             log.warning(text, path, missing.sum(), table.names[label], table.rows[missing][0])
         return table.where(~missing)
@@ -127,7 +132,7 @@ def _agree(
             "start the server with --schema-file"
         )
     task = Task.from_json(answer.task)
-    training, held_out = source.read(task.label)
+    training, held_out = source.read(task)
     if not answer.schema:
         request.summary = summarize(training, task).to_json()
         log.info("sending a summary of %s rows, then waiting for the others", f"{len(training):,}")

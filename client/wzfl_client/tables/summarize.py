@@ -20,6 +20,9 @@ _IDENTIFIER = re.compile(
 )
 _SERIAL = re.compile(r"#|.*(id|no|nr|num|number|key|code|index|idx|row|rownames|phone|#)\.?")
 """Names that mark an identifier only if the column holds whole numbers that never repeat."""
+_DATE = (
+    r"^(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?[ -]\p{L}+[ -]\d{2,4}|\p{L}+ \d\d?, \d{4})([ t]\d.*)?$"
+)
 _CLASS_CODES = range(-1, 21)
 _MOST_SPELLINGS = 100_000
 _DOMINANCE = 0.9
@@ -47,6 +50,10 @@ def summarize(table: Table, task: Task) -> Summary:
         correlated=list(precise),
         correlations=_correlations(table, precise),
     )
+
+
+def label_may_be_number(table: Table, task: Task) -> bool:
+    return task.target == "number" if task.target else bool(table.holds_numbers(task.label))
 
 
 def _summarize_column(table: Table, task: Task, key: str) -> tuple[ColumnSummary, bool]:
@@ -107,8 +114,9 @@ def _summarize_text(table: Table, key: str, is_named: bool) -> ColumnSummary:
     if not is_named and table.text(key).n_unique() > _MOST_SPELLINGS:
         return ColumnSummary(kind="withheld")
     counts = table.categories(key).counts()
-    present = counts.filter(pl.col("key") != "")["count"]
-    if not is_named and 2 * len(present) > present.sum():  # free text, though some may repeat
+    present = counts.filter(pl.col("key") != "")
+    is_free_text = 2 * len(present) > present["count"].sum()
+    if not is_named and (is_free_text or present["key"].str.contains(_DATE).all()):
         return ColumnSummary(kind="withheld")
     shareable = counts.filter(
         pl.col("count") >= limits.FEWEST_REPEATS,
@@ -120,8 +128,8 @@ def _summarize_text(table: Table, key: str, is_named: bool) -> ColumnSummary:
 def _summarize_label(table: Table, task: Task) -> tuple[dict[str, str], Moments | None]:
     """As classes, as a number, or as both if only the other sites can tell which it is."""
     moments = None
-    if task.target == "number" or (not task.target and table.holds_numbers(task.label)):
-        values = table.numbers(task.label, "correct it, or predict classes with --model logistic")
+    if label_may_be_number(table, task):
+        values = table.numbers(task.label)
         moments = _moments(values)[0]
         if task.target or not np.isin(values, _CLASS_CODES).all():
             return {}, moments

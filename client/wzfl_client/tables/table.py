@@ -104,14 +104,8 @@ class Table:
     def is_flat(self, key: str) -> bool:
         return not (self.frame[key].dtype.is_nested() or self.frame[key].dtype == pl.Binary)
 
-    def is_missing(self, key: str) -> NDArray[np.bool_]:
-        column = self.text(key).fill_null("")
-        words = column.filter(
-            column.cast(pl.Float64, strict=False).fill_nan(None).is_null()
-        ).unique()
-        return column.is_in(
-            words.filter(cells.category_keys(cells.tidy(words)) == "").implode()
-        ).to_numpy()
+    def lacks_class(self, key: str) -> NDArray[np.bool_]:
+        return ~self.categories(key).codes([""]).astype(bool)
 
     def text(self, key: str) -> pl.Series:
         column = self.frame[key]

@@ -8,7 +8,7 @@ from wzfl.tables import limits
 from wzfl.tables.document import Count, Document, Name, Number, Text
 
 Kind = Literal["numbers", "text", "withheld", "empty"]
-"""`withheld` is an identifier or free text: only the column's name is told."""
+"""`withheld` is an identifier, dates or free text: only the column's name is told."""
 
 
 class Moments(Document):

@@ -20,6 +20,8 @@ def objections(summaries: Summaries) -> dict[str, str]:
     found: dict[str, str] = {}
     for site, reason in (*_column_objections(summaries), *_label_objections(summaries)):
         found.setdefault(site, reason)
+    if len(found) == len(summaries):  # a tie, which the others can settle by following the largest
+        del found[_by_size(summaries)[0]]
     return found
 
 
@@ -35,14 +37,13 @@ def agree(task: Task, seed: int, summaries: Summaries) -> Schema:
     if not (numeric or categorical):
         raise SettingsError(
             "no column beside the label can be learned from: each is constant, empty, "
-            "an identifier or free text"
+            "an identifier, dates or free text"
         )
     if 2 * len(numeric) + sum(len(column.categories) + 1 for column in categorical) > limits.INPUTS:
         raise SettingsError(
             f"the categories make more than {limits.INPUTS:,} inputs: --ignore some text columns"
         )
-    # The largest site first, for its spelling. Names break ties, so arrival order never matters.
-    sites = [summaries[name] for name in sorted(summaries, key=lambda n: (-summaries[n].rows, n))]
+    sites = [summaries[name] for name in _by_size(summaries)]
     return Schema(
         task=task,
         seed=seed,
@@ -53,6 +54,11 @@ def agree(task: Task, seed: int, summaries: Summaries) -> Schema:
         label=_label(task, sites),
         whitening=whitening(task, numeric, sites),
     )
+
+
+def _by_size(summaries: Summaries) -> list[str]:
+    """The largest first. Names break ties, so the order of arrival never matters."""
+    return sorted(summaries, key=lambda name: (-summaries[name].rows, name))
 
 
 def _by_column(summaries: Summaries) -> dict[str, dict[str, ColumnSummary]]:
@@ -114,7 +120,7 @@ def _judge(
         return "named in --ignore"
     kind = _usual_kind(held)
     if kind == "withheld":
-        return "empty, an identifier or free text"
+        return "empty, an identifier, dates or free text"
     if len(held) < sites:
         return f"only at {listing(held)}"
     if kind == "text":
