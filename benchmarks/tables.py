@@ -40,7 +40,7 @@ def server(out: Path, *flags: str) -> Iterator[list[str]]:
         assert process.stderr
         try:
             process.stderr.readline()
-            yield [*WZFL, "client", "--server", address]
+            yield [*WZFL, "client", "--server", address, "--patience=5"]
             process.communicate(timeout=60)
         finally:
             process.kill()
@@ -60,7 +60,7 @@ def federated(training: pl.DataFrame, test: pl.DataFrame, label: str, model: str
                 command = [*client, "--name", str(site), "--data", str(file)]
                 sites.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
             for process in sites:
-                process.wait()
+                process.wait(timeout=300)
         test.write_csv(folder / "test.csv")
         output = subprocess.check_output([*WZFL, "predict", folder / "run", folder / "test.csv"])
     return pl.read_csv(io.BytesIO(output), infer_schema_length=None)["prediction"]
