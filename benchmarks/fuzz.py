@@ -18,7 +18,7 @@ import numpy as np
 from wzfl.arrays import Vector
 from wzfl.downlink import StepCodec
 from wzfl.errors import PayloadError, SettingsError
-from wzfl.schemes import BUILT_IN, ClientState, Reply, Retry, create_scheme
+from wzfl.schemes import BUILT_IN, ClientState, Group, Reply, Retry, create_scheme
 from wzfl.updates import clip
 
 _CLIENTS = 16
@@ -30,7 +30,7 @@ _OPTIONS: dict[str, dict[str, float]] = {
     "ldp": {"norm_bound": 2, "epsilon": 4},
 }
 # The default scheme has the most decoders, and the only payloads that describe their own layout.
-_TARGETS = [*BUILT_IN, *["auto"] * 8, *["downlink"] * 8]
+_TARGETS = [*BUILT_IN, *["auto"] * 3, *["wz-sgd", "downlink", "auto in groups"] * 10]
 
 Outcomes = Iterator[tuple[str, bool]]
 """For each bad input, its decoder and whether it got past the checks."""
@@ -55,10 +55,11 @@ def damage(payload: bytes, coins: Random) -> bytes:
     return bytes(data)
 
 
-def updates(dim: int, coins: Random) -> Iterator[Vector]:
+def updates(dim: int, coins: Random, agreeing: bool = False) -> Iterator[Vector]:
     """Rounds in which clients repeat themselves, agree or do neither, with uneven energy."""
     normal = np.random.default_rng(coins.getrandbits(64)).standard_normal
-    own, shared, noise = coins.choice([(1, 0, 0.01), (0, 1, 0.01), (0.3, 1, 0.003), (0, 0, 1)])
+    kinds = [(0, 1, 0.01), (0.3, 1, 0.003), (1, 0, 0.01), (0, 0, 1)]
+    own, shared, noise = coins.choice(kinds[:2] if agreeing else kinds)
     habits, scales = own * normal((_CLIENTS, dim)), np.exp(coins.choice([0, 2]) * normal(dim))
     scales = np.sort(scales) / np.linalg.norm(scales)
     while True:
@@ -66,7 +67,9 @@ def updates(dim: int, coins: Random) -> Iterator[Vector]:
         yield (values * scales).astype(np.float32)
 
 
-def attack_uplink(name: str, dim: int, bits: float | None, coins: Random) -> Outcomes:
+def attack_uplink(target: str, dim: int, bits: float | None, coins: Random) -> Outcomes:
+    """A damaged plain round keeps groups from forming, so "in groups" spares those rounds."""
+    name, in_groups, _ = target.partition(" in groups")
     options, seed = _OPTIONS.get(name, {}), coins.getrandbits(64)
     server, client = (
         create_scheme(name, dim, bits=bits, budget_bits=None, seed=seed, **options) for _ in "ab"
@@ -74,12 +77,14 @@ def attack_uplink(name: str, dim: int, bits: float | None, coins: Random) -> Out
     server.check_clients(_CLIENTS)
     states = [ClientState(coins=coins) for _ in range(_CLIENTS)]
     calm_rounds, share = coins.randrange(_ROUNDS // 2), coins.choice([0.1, 0.5, 1])
-    for round, vectors in enumerate(itertools.islice(updates(dim, coins), _ROUNDS), 1):
+    rounds = itertools.islice(updates(dim, coins, agreeing=bool(in_groups)), _ROUNDS)
+    for round, vectors in enumerate(rounds, 1):
         replies = []
         for plan in server.plan(round, round, range(_CLIENTS)):
             update = clip(vectors[plan.client], client.clipping_norm)[0]
             payload = client.encode(update, plan, states[plan.client])
-            if round > calm_rounds and coins.random() < share:
+            spared = round <= calm_rounds or (in_groups and plan.group == Group.PLAIN)
+            if not spared and coins.random() < share:
                 payload, accepted = damage(payload, coins), False
                 with suppress(PayloadError):
                     server.check(plan, payload)
@@ -108,7 +113,9 @@ def attack_downlink(dim: int, bits: float | None, coins: Random) -> Outcomes:
 
 def episode(number: int) -> Outcomes:
     coins = Random(number)
-    target, dim = coins.choice(_TARGETS), round(20_000 ** coins.random())
+    target = coins.choice(_TARGETS)
+    smallest = 500 if target.endswith("in groups") else 1
+    dim = round(smallest * (20_000 / smallest) ** coins.random())
     bits = coins.choice([None, None, 0.05, 0.3, 1, 2, 3.3, 8, 20])
     with suppress(SettingsError):  # a budget that is too small, or the wrap alarm of wz-sgd
         if target == "downlink":
