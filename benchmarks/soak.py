@@ -34,7 +34,7 @@ _SERVER = -1
 
 # Clients are forked from a process that has loaded the kernels, so a restart takes no time.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["benchmarks.soak", "wzfl.downlink", "wzfl.schemes.auto"])
+_FORKS.set_forkserver_preload(["wzfl_client", "wzfl.downlink", "wzfl.schemes.auto"])
 
 
 def shard(index: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

@@ -131,7 +131,7 @@ def test_requests_do_not_pile_up_for_a_client_that_answers_without_reading(feder
 def test_a_flood_of_joins_neither_stalls_the_run_nor_swells_the_log_or_the_memory(federation):
     server = listening(federation, clients=2, min_clients=1, rounds=10**9, deadline=0.1)
     site = Site(federation.address, 0, last_round=0)
-    tries, enough = itertools.count(), Event()
+    tries, enough = [], Event()
     greetings = [b"junk", hello(*MANY), hello(name="site-0 "), hello(name="x" * 99)]
 
     def flood(greeting):
@@ -139,7 +139,7 @@ def test_a_flood_of_joins_neither_stalls_the_run_nor_swells_the_log_or_the_memor
             with RawClient(federation.address) as client, suppress(grpc.RpcError):
                 client.join(greeting)
                 client.receive()
-            next(tries)
+            tries.append(greeting)
 
     floods = [Thread(target=flood, args=[greeting], daemon=True) for greeting in greetings]
     with RawClient(federation.address) as client:
@@ -149,7 +149,7 @@ def test_a_flood_of_joins_neither_stalls_the_run_nor_swells_the_log_or_the_memor
         thread.start()
     sizes = []
     for round in range(1, 21):
-        wait_for(lambda round=round: next(tries) > 60 * round)
+        wait_for(lambda round=round: len(tries) > 50 * round)
         site.allow(round)
         site.reaches(round + 1)
         sizes.append(memory(server))
