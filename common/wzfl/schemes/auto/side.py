@@ -5,16 +5,16 @@ far from the others outside its slice.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from wzfl import codec
 from wzfl.arrays import Floats, Vector
 from wzfl.codec import Message
-from wzfl.codec.spans import Gains
+from wzfl.codec.spans import SPAN, Gains
 from wzfl.errors import PayloadError
-from wzfl.randomness import words
+from wzfl.randomness import word
 from wzfl.schemes.base import Plan
 
 SLICE = struct.Struct("<QQ")
@@ -33,7 +33,7 @@ def read_slice(plan: Plan, dim: int) -> slice:
 
 def encode(update: Vector, part: slice, budget_bits: int, key: np.uint64) -> bytes:
     coded = codec.encode(update[part], budget_bits - 8 * PROBE_BYTES, key)
-    return _probe(update, key).astype("<f4").tobytes() + coded
+    return _probe(update.__getitem__, update.size, key).astype("<f4").tobytes() + coded
 
 
 def check(payload: bytes, part: slice, budget_bits: int) -> None:
@@ -54,15 +54,26 @@ def find_common(by_slice: Sequence[tuple[slice, list[Message]]], gains: Gains, d
 
 def miss(message: Message, gains: Gains, common: Vector) -> float:
     """Roughly, the energy by which the server's guess misses this client's whole update."""
-    guess = common + message.reference.predict(gains, slice(None))
+
+    def guess(part: slice) -> Vector:
+        return common[part] + message.reference.predict(gains, part)
+
     with np.errstate(invalid="ignore"):
-        gaps = np.frombuffer(message.payload, "<f4", _PROBES) - _probe(guess, message.key)
+        gaps = np.frombuffer(message.payload, "<f4", _PROBES) - _probe(
+            guess, common.size, message.key
+        )
     return float(gaps @ gaps)
 
 
-def _probe(values: Vector, key: np.uint64) -> Floats:
-    """The sum of each quarter of the values, with random signs."""
-    stream = words(~key, -(-values.size // 64)).astype("<u8").view(np.uint8)
-    signs = 1 - 2 * np.unpackbits(stream, count=values.size, bitorder="little").view(np.int8)
-    quarters = np.arange(_PROBES) * values.size // _PROBES
-    return np.add.reduceat(values * signs, quarters, dtype=np.float64)
+def _probe(values_in: Callable[[slice], Vector], dim: int, key: np.uint64) -> Floats:
+    """Sums of every fourth value, with random signs. It goes by spans, to need little memory."""
+    sums = np.zeros(_PROBES)
+    for start in range(0, dim, SPAN):
+        values = values_in(slice(start, start + SPAN))
+        indices = np.arange(start, start + values.size, 64, dtype=np.uint64) // np.uint64(64)
+        flips = np.unpackbits(
+            word(~key, indices).view(np.uint8), count=values.size, bitorder="little"
+        )
+        signed = values * (1 - 2 * flips.view(np.int8))
+        sums += [signed[first::_PROBES].sum(dtype=np.float64) for first in range(_PROBES)]
+    return sums
