@@ -1,5 +1,6 @@
 """What a client declares is checked first, and no client can stall or swell the server."""
 
+import asyncio
 import itertools
 import socket
 import time
@@ -14,9 +15,14 @@ from support.processes import PATIENCE, wait_for
 from support.raw_client import RawClient, hello, tensor
 from support.sites import Site
 from wzfl import limits
+from wzfl.config import make_settings
+from wzfl.errors import PayloadError
 from wzfl.link import Address
 from wzfl.pb import federation_pb2 as pb
-from wzfl.wire import CHUNK_BYTES
+from wzfl.wire import CHUNK_BYTES, Message
+from wzfl_server.first_model import FirstModel
+from wzfl_server.lobby import Lobby
+from wzfl_server.session import Session
 
 MIB = 2**20
 MANY = [tensor(str(index), [1]) for index in range(limits.TENSORS)]
@@ -180,3 +186,17 @@ def test_connections_past_the_limit_are_closed_and_the_run_goes_on(federation):
         assert greeted == room - 1
         site.allow()
         server.succeeds()
+
+
+def test_new_names_run_out_but_known_ones_may_return(monkeypatch):
+    monkeypatch.setattr(limits, "SPARE_NAMES", 1)
+    lobby = Lobby(make_settings(clients=1, scheme="none"), FirstModel(None))
+
+    async def visit(*names):
+        for name in names:
+            await lobby.handle(session := Session(), Message(hello(name=name)))
+            lobby.leave(session)
+
+    asyncio.run(visit("a", "b", "a"))
+    with pytest.raises(PayloadError, match="limit of 2 names"):
+        asyncio.run(visit("c"))
