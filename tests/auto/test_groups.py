@@ -90,6 +90,21 @@ def test_one_far_client_is_seen_at_once(settled, rng, group, coordinates, distan
     assert settled.error(updates) < EDEN[2]
 
 
+def test_a_client_that_stays_far_costs_one_retry(settled, rng):
+    outcomes = []
+    for _ in range(20):
+        updates = agreeing(rng)
+        updates[-1] += 10 * rng.standard_normal(DIM)
+        outcomes.append(settled.server.decode(settled.ask(updates)))
+    assert [isinstance(outcome, Retry) for outcome in outcomes] == [True] + 19 * [False]
+
+
+def test_identical_clients_never_cost_a_retry(link, rng):
+    run = link(DIM, bits=4)
+    errors = [run.error(agreeing(rng, 16, sigma=0)) for _ in range(30)]
+    assert errors[-1] < 1e-6
+
+
 def test_updates_that_vanish_end_the_groups(settled):
     for _ in range(3):
         mean = settled.server.decode(settled.ask(np.zeros((32, DIM))))

@@ -2,7 +2,8 @@
 
 From the top down: a vector is cut into `spans`, whose rows are predicted from a `reference`,
 sorted by energy and cut into `tiles`. Each tile goes through a `rotation` and one quantizer of the
-`ladder`, made of `pulses` or a `trellis`. The `allocation` decides which.
+`ladder`, made of `pulses` or a `trellis`. The `allocation` decides which. Wyner-Ziv payloads are
+`stripes` instead, written by `modulo` and decoded with `soft`. Both kinds end in `merging`.
 """
 
 import math
@@ -19,7 +20,20 @@ from wzfl.codec.reference import NO_REFERENCE, Reference
 from wzfl.codec.spans import LENGTH_BYTES, SPAN
 from wzfl.errors import PayloadError
 
-__all__ = ["NO_REFERENCE", "Message", "Reference", "advance", "check", "decode", "encode"]
+__all__ = [
+    "NOTHING",
+    "NO_REFERENCE",
+    "Message",
+    "Reference",
+    "advance",
+    "check",
+    "decode",
+    "default_bits",
+    "encode",
+    "least_bits",
+    "on_all_cores",
+    "trial",
+]
 
 _Result = TypeVar("_Result")
 
@@ -86,10 +100,10 @@ def decode(messages: Sequence[Message], sums: Vector) -> None:
     on_all_cores(decode_stretch, sums.size)
 
 
-def trial(values: Vector, budget_bits: int) -> float:
+def trial(values: Vector, budget_bits: int, allocate: bool) -> float:
     """The squared error of one payload's estimate of the values, over their energy."""
     key, error = np.uint64(0), -values
-    decode([Message(encode(values, budget_bits, key), key)], error)
+    decode([Message(encode(values, budget_bits, key, allocate=allocate), key)], error)
     noise, energy = (np.einsum("i,i", each, each, dtype=np.float64) for each in (error, values))
     return float(noise / energy) if energy else 0.0
 

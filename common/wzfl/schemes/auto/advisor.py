@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,29 +47,32 @@ class Forecast:
 
 
 class Advisor:
-    def __init__(self, stripes: Stripes, budget_bits: int, delta_coding: bool) -> None:
+    def __init__(
+        self, stripes: Stripes, budget_bits: int, delta_coding: bool, allocation: bool
+    ) -> None:
         self.forecast: Forecast | None = None
         """For the next round, if groups should pay."""
         self._stripes, self._delta_coding = stripes, delta_coding
-        self._budget_bits = budget_bits
+        self._trial = partial(codec.trial, budget_bits=budget_bits, allocate=allocation)
         self._side_rate = (budget_bits - 8 * PROBE_BYTES) / stripes.dim
         self._plain_error = 0.0  # over the energy that a plain payload codes
+        self._promising = False
         # Nothing shows what delta coding can do until there are references.
         self._rest, self._next_rest, self._failures = int(delta_coding), 0, 0.0
 
     def watch(self, clients: Sequence[int]) -> Sequence[int]:
         """The clients whose estimates this round should sketch."""
-        if self.forecast:
+        if self._promising:
             return clients
         if self._rest or (self._delta_coding and len(clients) < _FEWEST_TO_BEAT_DELTAS):
             self._rest = max(self._rest - 1, 0)
             return []
         return clients[:_FIRST_LOOK]
 
-    def fail(self) -> None:
-        """The more often decoding fails, the longer it is until groups are tried again."""
-        self.forecast, self._rest = None, int(2**self._failures)
-        self._failures = min(self._failures + 1, 10)
+    def give_up(self) -> None:
+        """The more often groups fail or stop paying, the longer until they are tried again."""
+        self.forecast, self._promising = None, False
+        self._rest, self._failures = int(2**self._failures), min(self._failures + 1, 10)
 
     def learn(
         self,
@@ -83,20 +87,35 @@ class Advisor:
         plain = self._plain_noise(agreement, grouped_mean)
         noise, copies, slices = self._best_split(agreement, count)
         noise *= _MARGIN ** (self._delta_coding + (grouped_mean is None))
-        if noise >= plain:
+        # A second look is needed if the first missed some clients, or if references are at stake.
+        confirmed = self._promising or (len(seen) == count and not self._delta_coding)
+        self._promising = noise < plain
+        if self._promising and confirmed:
+            self.forecast = self._predict(agreement, copies, slices, seen, side)
+            self._failures, self._next_rest = 0.95 * self._failures, 0
+        elif grouped_mean is not None:
+            self.give_up()
+        else:
             self.forecast, self._rest = None, 0 if noise < 2 * plain else self._next_rest
             self._next_rest = min(2 * self._rest + 1, _LONGEST_REST)
-            return
 
-        self._failures, self._next_rest = 0.95 * self._failures, 0
+    def _predict(
+        self,
+        agreement: Agreement,
+        copies: int,
+        slices: int,
+        seen: Sequence[int],
+        side: Sequence[int],
+    ) -> Forecast:
         guess = agreement.together if copies else agreement.alone
-        usual = guess.usual + 1e-9 * agreement.energies + 1e-100
+        # No period may be zero, or so short that float32 cannot place a value in it.
+        usual = guess.usual + 1e-8 * agreement.energies + 1e-100
         habits = dict(zip(seen, np.maximum(guess.misses / usual, 0.5), strict=True))
         if self.forecast:
             # A side client's record holds a guess, whose miss adds to the next one.
             habits |= {c: self.forecast.habit(c) * (1 + sum(guess.gains) ** 2) for c in side}
         side_noise = self._side_error(slices) * agreement.energies
-        self.forecast = Forecast(copies, slices, guess.gains, usual, habits, side_noise)
+        return Forecast(copies, slices, guess.gains, usual, habits, side_noise)
 
     def _plain_noise(self, agreement: Agreement, grouped_mean: Vector | None) -> float:
         """Of a typical client's estimate, if rounds were plain from now on."""
@@ -105,7 +124,7 @@ class Advisor:
             error = self._plain_error = agreement.noise / coded if coded else 0.0
         else:
             # What allocation gains changes as a model trains, so try it out.
-            error = min(self._plain_error, codec.trial(grouped_mean, self._budget_bits))
+            error = min(self._plain_error, self._trial(grouped_mean))
         if self._delta_coding and agreement.alone.gains != (0, 0):
             # What the clients miss apart may be noise in their references, which would fade.
             coded -= agreement.together.likely

@@ -54,7 +54,9 @@ class Auto(Scheme):
                 raise SettingsError(f"{switch} must be true or false, not {value!r}")
         self._records = Records(self.dim, self.memory_cap_mib)
         self._stripes = Stripes(self.dim, self.budget_bits)
-        self._advisor = Advisor(self._stripes, self.budget_bits, self.client_memory)
+        self._advisor = Advisor(
+            self._stripes, self.budget_bits, self.client_memory, self.allocation
+        )
         self._may_group = self.wyner_ziv and self._stripes.usable
 
     @classmethod
@@ -114,7 +116,7 @@ class Auto(Scheme):
             # Only the server can work out what these clients' records become.
             self._records.untag(plan.client for plan, _ in sliced + wrapped)
             if retry := groups.decode(forecast, self._stripes, sliced, wrapped, mean):
-                self._advisor.fail()
+                self._advisor.give_up()
                 return retry
         codec.decode([message for _, message in plain], mean)
         for plan, message in plain:
