@@ -53,5 +53,6 @@ def parse_plain(cells: pl.Series, decimal: str) -> pl.Series:
 
 def shown_mark(cells: pl.Series) -> str | None:
     """The decimal mark under which more of the cells are numbers, if there is one."""
-    point, comma = (parse_numbers(tidy(cells), mark).count() for mark in ".,")
+    marked = tidy(cells.filter(cells.str.contains("[.,]")))
+    point, comma = (len(marked) and parse_numbers(marked, mark).count() for mark in ".,")
     return None if point == comma else "." if point > comma else ","

@@ -129,6 +129,8 @@ class Table:
             return bool(self.frame[key].cast(pl.Float64).is_not_nan().any()) or None
         column = self.text(key)
         for sample in (_sample(column), column):
+            if 2 * cells.parse_plain(sample, ".").is_not_nan().sum() > sample.count():
+                return True
             present = cells.tidy(sample.drop_nulls())
             present = present.filter(~cells.is_missing_number(present))
             if len(present):
