@@ -105,10 +105,22 @@ def test_identical_clients_never_cost_a_retry(link, rng):
     assert errors[-1] < 1e-6
 
 
-def test_updates_that_vanish_end_the_groups(settled):
-    for _ in range(3):
-        mean = settled.server.decode(settled.ask(np.zeros((32, DIM))))
-    assert not mean.any()
+def test_updates_that_vanish_are_not_drowned_in_old_periods(settled):
+    first, second = (settled.server.decode(settled.ask(np.zeros((32, DIM)))) for _ in range(2))
+    assert isinstance(first, Retry) and not second.any()
+
+
+@pytest.mark.parametrize("sigma", [0.07, 0.1, 0.13, 0.16, 0.2])
+def test_a_round_that_barely_decodes_is_not_kept(link, rng, sigma):
+    run = link(DIM, bits=4)
+    for _ in range(8):
+        run.error(agreeing(rng, sigma=0.05))
+    updates = agreeing(rng, sigma=sigma)
+    replies = run.ask(updates)
+    assert members(replies, Group.WYNER_ZIV)
+    mean = run.server.decode(replies)
+    if not isinstance(mean, Retry):
+        assert 32 * np.square(mean - updates.mean(axis=0)).mean() < 4 * 0.0096
 
 
 @pytest.mark.parametrize("missing", [Group.SIDE, Group.WYNER_ZIV])

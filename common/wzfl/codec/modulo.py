@@ -72,7 +72,8 @@ def _dither(size: int, key: np.uint64) -> Vector:
 
 @kernel(types.void(FLOATS_IN, FLOATS_IN, types.uint64, BYTES_OUT))
 def write_stripes(values: Vector, periods: Vector, key: np.uint64, out: Bytes) -> None:
-    bench = workbench(values.size)
+    bench, weights = workbench(values.size), workbench(values.size)
+    weights[:] = 1
     for index in range(periods.size):
         first, rows, at, end = _stripe(index, periods.size, values.size, out.size)
         turns = bench[: rows * LANES]
@@ -85,9 +86,8 @@ def write_stripes(values: Vector, periods: Vector, key: np.uint64, out: Bytes) -
                 # A value too large for float32 to place loses its dither: the decoder sees noise.
                 turn = load(turns, row) * (1 / periods[index]) + load(dither, row)
                 store(turns, row, (turn - floor(turn)) * ((1 << bits) / 2))
-                store(dither, row, spread(1))
             if bits:
-                write_points(turns[start:stop], dither[start:stop], bits, True, out[at + offset :])
+                write_points(turns[start:stop], weights, bits, True, out[at + offset :])
 
 
 @helper

@@ -18,6 +18,8 @@ from wzfl.schemes.auto.side import PROBE_BYTES
 
 _MARGIN = 1.5
 """The gain that groups must promise before they start. Giving up references costs it again."""
+_WORTH_A_RETRY = 4
+"""A round with groups is dropped if a plain one would have this many times less error."""
 _FIRST_LOOK = 16
 """The clients that are sketched while groups look unlikely to pay."""
 _FEWEST_TO_BEAT_DELTAS = 4
@@ -81,10 +83,23 @@ class Advisor:
         side: Sequence[int],
         count: int,
         grouped_mean: Vector | None,
-    ) -> None:
-        """From a round of `count` replies, with its mean if it had groups."""
+    ) -> bool:
+        """From a round of `count` replies, with its mean if it had groups.
+
+        Returns whether that round is worth keeping.
+        """
         agreement = measure(sketches, self._stripes.count)
-        plain = self._plain_noise(agreement, grouped_mean)
+        if grouped_mean is None:
+            coded = self._coded(agreement)
+            error = self._plain_error = agreement.noise / coded if coded else 0.0
+        else:
+            # What allocation gains changes as a model trains, so try it out.
+            error = min(self._plain_error, self._trial(grouped_mean))
+            if agreement.noise > _WORTH_A_RETRY * error * agreement.energies.sum():
+                self.give_up()
+                return False
+
+        plain = error * self._lasting(agreement)
         noise, copies, slices = self._best_split(agreement, count)
         noise *= _MARGIN ** (self._delta_coding + (grouped_mean is None))
         # A second look is needed if the first missed some clients, or if references are at stake.
@@ -98,6 +113,7 @@ class Advisor:
         else:
             self.forecast, self._rest = None, 0 if noise < 2 * plain else self._next_rest
             self._next_rest = min(2 * self._rest + 1, _LONGEST_REST)
+        return True
 
     def _predict(
         self,
@@ -117,18 +133,14 @@ class Advisor:
         side_noise = self._side_error(slices) * agreement.energies
         return Forecast(copies, slices, guess.gains, usual, habits, side_noise)
 
-    def _plain_noise(self, agreement: Agreement, grouped_mean: Vector | None) -> float:
-        """Of a typical client's estimate, if rounds were plain from now on."""
-        coded = agreement.alone.likely if self._delta_coding else agreement.energies.sum()
-        if grouped_mean is None:
-            error = self._plain_error = agreement.noise / coded if coded else 0.0
-        else:
-            # What allocation gains changes as a model trains, so try it out.
-            error = min(self._plain_error, self._trial(grouped_mean))
-        if self._delta_coding and agreement.alone.gains != (0, 0):
-            # What the clients miss apart may be noise in their references, which would fade.
-            coded -= agreement.together.likely
-        return float(error * coded)
+    def _coded(self, agreement: Agreement) -> float:
+        """The energy that a plain payload has to code."""
+        return agreement.alone.likely if self._delta_coding else float(agreement.energies.sum())
+
+    def _lasting(self, agreement: Agreement) -> float:
+        """As much of that as would remain. What clients miss apart may be noise, which fades."""
+        fading = self._delta_coding and agreement.alone.gains != (0, 0)
+        return self._coded(agreement) - fading * agreement.together.likely
 
     def _best_split(self, agreement: Agreement, count: int) -> tuple[float, int, int]:
         """The least noise that groups would leave for each client, and the copies and slices."""

@@ -121,9 +121,9 @@ class Auto(Scheme):
         codec.decode([message for _, message in plain], mean)
         for plan, message in plain:
             self._records.retag(plan.client, message.payload, message.key)
-        if watched:
-            aside = [plan.client for plan, _ in sliced]
-            self._advisor.learn(sketches, watched, aside, len(replies), mean if wrapped else None)
+        aside, grouped = [plan.client for plan, _ in sliced], mean if wrapped else None
+        if watched and not self._advisor.learn(sketches, watched, aside, len(replies), grouped):
+            return Retry("the Wyner-Ziv groups left far more error than plain payloads would")
         return mean
 
     def _sort(
