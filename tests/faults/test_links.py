@@ -70,7 +70,7 @@ def test_the_order_of_joins_and_replies_changes_no_bit(tmp_path, scheme):
 
 
 def test_a_client_that_is_still_training_at_the_end_gets_the_final_model(scene):
-    scene.begin(SCHEMES["auto"] | {"rounds": 5, "deadline": 1})
+    scene.begin(SCHEMES["auto"] | {"rounds": FAULTY_ROUND + 2, "deadline": 1})
     scene.allow(sites=scene.others)
     scene.server.succeeds()
     scene.victim.allow()
@@ -87,7 +87,7 @@ def test_a_client_whose_link_is_cut_within_the_final_model_comes_back_for_it(sce
 
 
 def test_a_client_whose_faulty_update_blocks_a_round_gives_up_with_the_reason(scene):
-    scene.begin({"scheme": "none", "rounds": 5, "min_clients": SITES})
+    scene.begin({"scheme": "none", "rounds": FAULTY_ROUND + 2, "min_clients": SITES})
     scene.victim.gradient = lambda step: step.parameters["w"] * np.nan
     scene.allow()
     assert "the update holds NaN" in str(scene.victim.ends())

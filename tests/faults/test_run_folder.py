@@ -11,7 +11,7 @@ import pytest
 
 from support.processes import PATIENCE, wait_for
 from support.quadratic_site import point
-from support.scene import SCHEMES
+from support.scene import FAULTY_ROUND, SCHEMES
 from support.sites import Site
 from wzfl_server.checkpoint import read_checkpoint
 from wzfl_server.run_folder import CHECKPOINT
@@ -81,9 +81,9 @@ def test_a_false_start_is_replaced_but_its_attempt_numbers_are_not(scene, federa
 
 
 def test_a_slow_run_is_saved_after_every_round_and_holds_nothing_of_one_site(scene, federation):
-    scene.begin(SCHEMES["auto"] | {"rounds": 3, "optimizer": "adam"})
+    scene.begin(SCHEMES["auto"] | {"rounds": FAULTY_ROUND, "optimizer": "adam"})
     path = federation.out / CHECKPOINT
-    wait_for(lambda: read_checkpoint(path).state.round == 2)
+    wait_for(lambda: read_checkpoint(path).state.round == FAULTY_ROUND - 1)
     state, settings, _ = read_checkpoint(path)
     assert state.optimizer.keys() == {"first_moment", "second_moment", "target"}
     assert settings["optimizer"] == "adam"

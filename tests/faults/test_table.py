@@ -1,4 +1,4 @@
-"""Each fault is injected into round 3 of a real run, which must then end as if nothing happened."""
+"""Each fault is injected into round 6 of a real run, which must then end as if nothing happened."""
 
 import signal
 from collections.abc import Callable
@@ -79,7 +79,7 @@ TABLE = {
     "too many clients leave":
         Fault(do.cut_victim_off_when_all_are_needed, True, "needs 5 clients", flags=EVERYONE),
     "the side group drops out":
-        Fault(do.drop_side_group, None, "round 3 is tried again", flags={"min_clients": 3},
+        Fault(do.drop_side_group, None, "is tried again", flags={"min_clients": 3},
               modes=("auto in groups", "wz-sgd")),
     "a client trains for longer than the link timeout":
         Fault(do.train_in_silence, True, flags=KEEPALIVE, modes=("auto", "wz-sgd")),
@@ -101,7 +101,7 @@ TABLE = {
     "the disk fills up within a line of metrics":
         Fault(do.fill_disk(10 * DIM, last_round=80), True, "metrics.jsonl", flags={"rounds": 120}),
     "the disk fills up within a checkpoint":
-        Fault(do.fill_disk(4 * DIM, last_round=4), True, "checkpoint.safetensors"),
+        Fault(do.fill_disk(4 * DIM, last_round=7), True, "checkpoint.safetensors"),
     "SIGTERM": Fault(do.stop_server(signal.SIGTERM), True, "SIGTERM", "the server has stopped"),
     "Ctrl-C": Fault(do.stop_server(signal.SIGINT), True, "SIGINT", "the server has stopped"),
     "a second server takes the same --out": Fault(do.start_second_server, True),

@@ -11,7 +11,7 @@ from wzfl_client import loop
 from wzfl_client.responder import reply
 
 SITES = 5
-FAULTY_ROUND = 3
+FAULTY_ROUND = 6
 DIM = 2048
 """Enough for auto to form groups."""
 
