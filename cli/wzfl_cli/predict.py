@@ -12,8 +12,8 @@ from wzfl.tables.schema import NOTE
 from wzfl_cli.table_flags import Decimal, Encoding
 from wzfl_cli.terminal import start_logging
 from wzfl_client.tables import Dialect, predict
-from wzfl_server.run_folder import MODEL
-from wzfl_server.stored import read_tensors
+from wzfl_server.storage.run_folder import MODEL
+from wzfl_server.storage.tensor_files import read_tensors
 
 
 def command(

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from wzfl.errors import SettingsError
-from wzfl_server.certificates import CA_DAYS
-from wzfl_server.provisioning import provision
+from wzfl_server.tls.certificates import CA_DAYS
+from wzfl_server.tls.provisioning import provision
 
 
 def command(

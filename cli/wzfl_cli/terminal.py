@@ -15,7 +15,7 @@ from rich.logging import RichHandler
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from wzfl.errors import SettingsError, WzflError
-from wzfl_server.records import RoundRecord
+from wzfl_server.rounds.records import RoundRecord
 
 log = logging.getLogger(__name__)
 

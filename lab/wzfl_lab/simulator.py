@@ -23,12 +23,12 @@ from wzfl.wire import PROTOCOL_VERSION, Message
 from wzfl_client.replica import Replica
 from wzfl_client.responder import Contribution, Metrics, as_floats, reply
 from wzfl_client.step import Arrays, Step
-from wzfl_server.broadcast import Holding
-from wzfl_server.coordinator import Coordinator, offer_terms
-from wzfl_server.first_model import FirstModel
-from wzfl_server.records import Evaluation, RoundRecord, Traffic
-from wzfl_server.run_folder import RunFolder
-from wzfl_server.state import TrainingState
+from wzfl_server.rounds.broadcast import Holding
+from wzfl_server.rounds.coordinator import Coordinator, offer_terms
+from wzfl_server.rounds.records import Evaluation, RoundRecord, Traffic
+from wzfl_server.rounds.state import TrainingState
+from wzfl_server.storage.first_model import FirstModel
+from wzfl_server.storage.run_folder import RunFolder
 
 Train: TypeAlias = Callable[[int, Step], None]
 """The body of a client's `for step in join(...)` loop, given the client's number, from 0."""

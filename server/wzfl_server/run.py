@@ -9,14 +9,15 @@ from wzfl.config import RunSettings
 from wzfl.pb import federation_pb2 as pb
 from wzfl.schemes import Retry
 from wzfl.wire import Message
-from wzfl_server.averaging import EvaluationTally
-from wzfl_server.coordinator import Coordinator
-from wzfl_server.exchange import Exchanges, Question, listing
-from wzfl_server.lobby import Lobby
-from wzfl_server.pace import SHORTEST_DEADLINE, Absences
-from wzfl_server.records import RoundRecord, Traffic
-from wzfl_server.run_folder import RunFolder
-from wzfl_server.session import Request, Session
+from wzfl_server.logs import listing
+from wzfl_server.network.exchange import Exchanges, Question
+from wzfl_server.network.lobby import Lobby
+from wzfl_server.network.pace import SHORTEST_DEADLINE, Absences
+from wzfl_server.network.session import Request, Session
+from wzfl_server.rounds.averaging import EvaluationTally
+from wzfl_server.rounds.coordinator import Coordinator
+from wzfl_server.rounds.records import RoundRecord, Traffic
+from wzfl_server.storage.run_folder import RunFolder
 
 RoundObserver = Callable[[RoundRecord], None]
 

@@ -17,16 +17,16 @@ from wzfl.errors import PayloadError, SettingsError, WzflError
 from wzfl.link import Address
 from wzfl.pb import federation_pb2 as pb
 from wzfl.wire import Message
-from wzfl_server.coordinator import Coordinator
-from wzfl_server.exchange import Exchanges, Question
-from wzfl_server.first_model import FirstModel
-from wzfl_server.lobby import Lobby, Tick
-from wzfl_server.records import Traffic
+from wzfl_server.network.exchange import Exchanges, Question
+from wzfl_server.network.lobby import Lobby, Tick
+from wzfl_server.network.service import FederationService, listen, shut_down
+from wzfl_server.network.session import Request, Session
+from wzfl_server.rounds.coordinator import Coordinator
+from wzfl_server.rounds.records import Traffic
+from wzfl_server.rounds.state import TrainingState
 from wzfl_server.run import RoundObserver, Run
-from wzfl_server.run_folder import RunFolder
-from wzfl_server.service import FederationService, listen, shut_down
-from wzfl_server.session import Request, Session
-from wzfl_server.state import TrainingState
+from wzfl_server.storage.first_model import FirstModel
+from wzfl_server.storage.run_folder import RunFolder
 from wzfl_server.tables.desk import Desk
 
 log = logging.getLogger(__name__)

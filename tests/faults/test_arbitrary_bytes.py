@@ -21,10 +21,10 @@ from wzfl.schemes import ClientState
 from wzfl.wire import Assembler, Message
 from wzfl_client.replica import Replica
 from wzfl_client.responder import Contribution, reply
-from wzfl_server.checkpoint import read_checkpoint
-from wzfl_server.coordinator import Coordinator, offer_terms
-from wzfl_server.state import TrainingState
-from wzfl_server.stored import read_tensors, write_tensors
+from wzfl_server.rounds.coordinator import Coordinator, offer_terms
+from wzfl_server.rounds.state import TrainingState
+from wzfl_server.storage.checkpoint import read_checkpoint
+from wzfl_server.storage.tensor_files import read_tensors, write_tensors
 
 GOLDEN = Path(__file__).with_name("format-1") / "checkpoint.safetensors"
 DIM = 300

@@ -20,9 +20,9 @@ from wzfl.errors import PayloadError
 from wzfl.link import Address
 from wzfl.pb import federation_pb2 as pb
 from wzfl.wire import CHUNK_BYTES, Message
-from wzfl_server.first_model import FirstModel
-from wzfl_server.lobby import Lobby
-from wzfl_server.session import Session
+from wzfl_server.network.lobby import Lobby
+from wzfl_server.network.session import Session
+from wzfl_server.storage.first_model import FirstModel
 
 MIB = 2**20
 MANY = [tensor(str(index), [1]) for index in range(limits.TENSORS)]

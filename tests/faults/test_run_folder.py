@@ -13,8 +13,8 @@ from support.processes import PATIENCE, wait_for
 from support.quadratic_site import point
 from support.scene import FAULTY_ROUND, SCHEMES
 from support.sites import Site
-from wzfl_server.checkpoint import read_checkpoint
-from wzfl_server.run_folder import CHECKPOINT
+from wzfl_server.storage.checkpoint import read_checkpoint
+from wzfl_server.storage.run_folder import CHECKPOINT
 
 GOLDEN = Path(__file__).with_name("format-1")
 

@@ -6,7 +6,7 @@ import pytest
 
 from wzfl.errors import StorageError
 from wzfl_lab.report import write_report
-from wzfl_server.records import Evaluation, RoundRecord, Traffic
+from wzfl_server.rounds.records import Evaluation, RoundRecord, Traffic
 
 
 class Page(HTMLParser):

@@ -11,8 +11,8 @@ from wzfl import WzflError
 from wzfl.credentials import Credentials, certificates_pem
 from wzfl.errors import CredentialsError
 from wzfl_client.connection import Dialer
-from wzfl_server.certificates import Authority, hosts_of
-from wzfl_server.provisioning import provision, site_folder
+from wzfl_server.tls.certificates import Authority, hosts_of
+from wzfl_server.tls.provisioning import provision, site_folder
 
 FIRST = {"days": 1, "hosts": ["server.test"], "sites": ["a", "b"]}
 

@@ -21,9 +21,9 @@ from wzfl.pb import tables_pb2
 from wzfl.wire import PROTOCOL_VERSION, Message
 from wzfl_client import connection, join
 from wzfl_client.connection import Dialer
-from wzfl_server import certificates
-from wzfl_server.certificates import Authority, new_key
-from wzfl_server.provisioning import provision, site_folder
+from wzfl_server.tls import certificates
+from wzfl_server.tls.certificates import Authority, new_key
+from wzfl_server.tls.provisioning import provision, site_folder
 
 MODEL = {"w": np.zeros(3, np.float32)}
 

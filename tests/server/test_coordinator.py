@@ -8,8 +8,8 @@ from wzfl.config import make_settings
 from wzfl.layout import Layout, Role
 from wzfl.schemes import ClientState, Retry
 from wzfl_client.responder import Contribution, reply
-from wzfl_server.coordinator import Coordinator, offer_terms
-from wzfl_server.state import TrainingState
+from wzfl_server.rounds.coordinator import Coordinator, offer_terms
+from wzfl_server.rounds.state import TrainingState
 
 
 class Rig:

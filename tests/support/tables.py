@@ -11,7 +11,7 @@ from wzfl.tables import Schema
 from wzfl.tables.schema import NOTE
 from wzfl_client.tables import Dialect, Source, predict, train
 from wzfl_server.server import serving
-from wzfl_server.stored import read_tensors
+from wzfl_server.storage.tensor_files import read_tensors
 
 
 def federate(out, files, **settings):

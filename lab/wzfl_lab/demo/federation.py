@@ -13,7 +13,7 @@ from typing import Any
 from wzfl.config import RunSettings, make_settings
 from wzfl.errors import WzflError
 from wzfl_lab.demo import site
-from wzfl_server.coordinator import offer_terms
+from wzfl_server.rounds.coordinator import offer_terms
 from wzfl_server.run import RoundObserver
 from wzfl_server.server import Server, serving, stop_on_signals
 

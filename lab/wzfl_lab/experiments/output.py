@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from wzfl.files import replacing
 from wzfl_lab.experiments.findings import Findings, Panel
-from wzfl_server.stored import cannot_write
+from wzfl_server.storage.tensor_files import cannot_write
 
 _FORMAT_VERSION = 1
 

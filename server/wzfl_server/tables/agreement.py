@@ -8,7 +8,7 @@ import numpy as np
 
 from wzfl.errors import SettingsError
 from wzfl.tables import Categorical, ColumnSummary, Moments, Numeric, Schema, Summary, Task, limits
-from wzfl_server.exchange import listing
+from wzfl_server.logs import listing
 from wzfl_server.tables.whitening import whitening
 
 Summaries = Mapping[str, Summary]

@@ -17,13 +17,13 @@ from wzfl.pb import tables_pb2 as pb
 from wzfl.tables import SERVICE, Numeric, Schema, Summary, Task
 from wzfl.tables.schema import NOTE
 from wzfl.wire import PROTOCOL_VERSION
-from wzfl_server.exchange import listing
-from wzfl_server.first_model import FirstModel
-from wzfl_server.lobby import Lobby
-from wzfl_server.records import Traffic
-from wzfl_server.run_folder import RunFolder
-from wzfl_server.service import require_own_name
-from wzfl_server.stored import cannot_write
+from wzfl_server.logs import listing
+from wzfl_server.network.lobby import Lobby
+from wzfl_server.network.service import require_own_name
+from wzfl_server.rounds.records import Traffic
+from wzfl_server.storage.first_model import FirstModel
+from wzfl_server.storage.run_folder import RunFolder
+from wzfl_server.storage.tensor_files import cannot_write
 from wzfl_server.tables.agreement import agree, objections
 
 log = logging.getLogger(__name__)

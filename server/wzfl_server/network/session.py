@@ -9,7 +9,7 @@ from grpc import StatusCode
 from wzfl.errors import PayloadError
 from wzfl.pb import federation_pb2 as pb
 from wzfl.wire import Message
-from wzfl_server.broadcast import Holding
+from wzfl_server.rounds.broadcast import Holding
 
 _MOST_UNSENT = 4
 """A client that reads what it answers never has this many messages waiting for it."""

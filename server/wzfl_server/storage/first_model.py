@@ -5,8 +5,8 @@ from pathlib import Path
 from wzfl.arrays import Tensors
 from wzfl.errors import PayloadError
 from wzfl.layout import Layout, Role, checksum
-from wzfl_server.state import TrainingState
-from wzfl_server.stored import read_tensors
+from wzfl_server.rounds.state import TrainingState
+from wzfl_server.storage.tensor_files import read_tensors
 
 
 class FirstModel:

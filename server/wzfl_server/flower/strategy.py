@@ -1,4 +1,4 @@
-"""The server's half of the Flower plug-in: `WzFedAvg`, in place of `FedAvg`."""
+"""`WzFedAvg`, in place of Flower's `FedAvg`."""
 
 import itertools
 import math
@@ -34,9 +34,9 @@ from wzfl.flower import (
 )
 from wzfl.layout import Layout, checksum
 from wzfl.schemes import Retry
-from wzfl_server.coordinator import Coordinator, offer_terms
-from wzfl_server.flower_roles import guess_layout
-from wzfl_server.state import TrainingState
+from wzfl_server.flower.roles import guess_layout
+from wzfl_server.rounds.coordinator import Coordinator, offer_terms
+from wzfl_server.rounds.state import TrainingState
 
 _MOST_ATTEMPTS = 8
 _SHORTEST_RETRY_SECONDS = 60.0

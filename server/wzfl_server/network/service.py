@@ -16,9 +16,9 @@ from wzfl.limits import SPARE_CONNECTIONS, quoted
 from wzfl.link import Address, keepalive_options
 from wzfl.pb import federation_pb2 as pb
 from wzfl.wire import SERVICE, Assembler
-from wzfl_server.lobby import Lobby
-from wzfl_server.records import Traffic
-from wzfl_server.session import Session
+from wzfl_server.network.lobby import Lobby
+from wzfl_server.network.session import Session
+from wzfl_server.rounds.records import Traffic
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def listen(settings: RunSettings, service: "FederationService") -> tuple[grpc.ai
     """
     address, gatekeeper = Address.parse(settings.listen), None
     if settings.credentials:
-        from wzfl_server.gatekeeper import Gatekeeper  # plaintext runs start sooner without it
+        from wzfl_server.tls.gatekeeper import Gatekeeper  # plaintext runs start sooner without it
 
         gatekeeper = Gatekeeper(settings.credentials)
     room = 2 * settings.clients + SPARE_CONNECTIONS

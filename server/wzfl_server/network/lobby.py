@@ -14,11 +14,11 @@ from wzfl.layout import Layout
 from wzfl.pb import federation_pb2 as pb
 from wzfl.terms import Terms
 from wzfl.wire import PROTOCOL_VERSION, Message
-from wzfl_server.broadcast import Holding
-from wzfl_server.coordinator import offer_terms
-from wzfl_server.first_model import FirstModel
-from wzfl_server.session import Request, Session
-from wzfl_server.throttled_log import ThrottledLog
+from wzfl_server.logs import ThrottledLog
+from wzfl_server.network.session import Request, Session
+from wzfl_server.rounds.broadcast import Holding
+from wzfl_server.rounds.coordinator import offer_terms
+from wzfl_server.storage.first_model import FirstModel
 
 # A client that was restarted can be quicker than the news that its old stream has closed.
 _NAMESAKE_GRACE_SECONDS = 2

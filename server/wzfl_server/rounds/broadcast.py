@@ -8,7 +8,7 @@ from wzfl.arrays import Tensors, Vector
 from wzfl.layout import checksum
 from wzfl.pb import federation_pb2 as pb
 from wzfl.wire import Message
-from wzfl_server.state import TrainingState
+from wzfl_server.rounds.state import TrainingState
 
 _MOST_STEPS = 4096
 

@@ -8,14 +8,14 @@ from statistics import median
 from wzfl.errors import PayloadError
 from wzfl.pb import federation_pb2 as pb
 from wzfl.wire import Message
-from wzfl_server.lobby import Answered, Event, Joined, Left, Lobby, Tick
-from wzfl_server.pace import FIRST_DEADLINE, Deadlines
-from wzfl_server.session import Request, Session
+from wzfl_server.logs import listing
+from wzfl_server.network.lobby import Answered, Event, Joined, Left, Lobby, Tick
+from wzfl_server.network.pace import FIRST_DEADLINE, Deadlines
+from wzfl_server.network.session import Request, Session
 
 _REMINDER_SECONDS = 60.0
 _STRAGGLER_SECONDS = 3.0
 """How long the end of a run waits for a client that is late or away."""
-_NAMES_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -154,8 +154,3 @@ class Exchanges:
         )
         rejection = pb.Rejection(round=request.round, reason=reason, late=late)
         session.send(Message(pb.ServerFrame(rejection=rejection)))
-
-
-def listing(names: Collection[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(sorted(names)[:_NAMES_SHOWN]) + more

@@ -1,11 +1,13 @@
-"""A log for the lines that clients cause, which no client can flood."""
+"""Log lines that stay few and short, however many clients there are and whatever they do."""
 
 import logging
 import time
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 _SECONDS_A_LINE = 10.0
+_NAMES_SHOWN = 10
 
 
 class ThrottledLog(logging.LoggerAdapter[logging.Logger]):
@@ -27,3 +29,8 @@ class ThrottledLog(logging.LoggerAdapter[logging.Logger]):
         if count := self._left_out.pop(msg, 0):
             msg = f"{msg} (and {count} more lines like this)"
         super().log(level, msg, *args, **options)
+
+
+def listing(names: Collection[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(sorted(names)[:_NAMES_SHOWN]) + more

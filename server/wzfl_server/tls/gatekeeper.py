@@ -28,7 +28,7 @@ from wzfl.credentials import (
 from wzfl.errors import CredentialsError
 from wzfl.limits import quoted
 from wzfl.link import HEALTH_SERVICE
-from wzfl_server.throttled_log import ThrottledLog
+from wzfl_server.logs import ThrottledLog
 
 log = ThrottledLog(logging.getLogger(__name__), burst=100)
 

@@ -11,8 +11,8 @@ from wzfl.arrays import Tensors
 from wzfl.errors import StorageError
 from wzfl.layout import Layout
 from wzfl.pb import federation_pb2 as pb
-from wzfl_server.state import TrainingState
-from wzfl_server.stored import read_tensors, write_tensors
+from wzfl_server.rounds.state import TrainingState
+from wzfl_server.storage.tensor_files import read_tensors, write_tensors
 
 
 class Progress(BaseModel):

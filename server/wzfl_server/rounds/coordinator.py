@@ -17,11 +17,11 @@ from wzfl.schemes import Group, Plan, Reply, Retry, choose_budget, scheme_class
 from wzfl.terms import Terms
 from wzfl.updates import require_finite, require_weight, shares
 from wzfl.wire import Message
-from wzfl_server.averaging import mean_buffers, mean_metrics, read_buffers
-from wzfl_server.broadcast import Broadcast
-from wzfl_server.optimizer import descend
-from wzfl_server.records import RoundRecord
-from wzfl_server.state import TrainingState
+from wzfl_server.rounds.averaging import mean_buffers, mean_metrics, read_buffers
+from wzfl_server.rounds.broadcast import Broadcast
+from wzfl_server.rounds.optimizer import descend
+from wzfl_server.rounds.records import RoundRecord
+from wzfl_server.rounds.state import TrainingState
 
 
 class _Contribution(NamedTuple):

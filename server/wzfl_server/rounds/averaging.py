@@ -13,8 +13,8 @@ from wzfl.errors import PayloadError
 from wzfl.pb import federation_pb2 as pb
 from wzfl.updates import require_weight, shares
 from wzfl.wire import Message
-from wzfl_server.records import Evaluation
-from wzfl_server.state import TrainingState
+from wzfl_server.rounds.records import Evaluation
+from wzfl_server.rounds.state import TrainingState
 
 
 def mean_metrics(

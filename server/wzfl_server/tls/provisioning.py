@@ -33,7 +33,7 @@ from wzfl.credentials import (
 )
 from wzfl.errors import SettingsError, StorageError
 from wzfl.files import replacing
-from wzfl_server.certificates import Authority, hosts_of, new_key
+from wzfl_server.tls.certificates import Authority, hosts_of, new_key
 
 
 def provision(

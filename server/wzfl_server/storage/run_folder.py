@@ -14,11 +14,16 @@ from wzfl.arrays import Tensors
 from wzfl.config import RunSettings, flag
 from wzfl.errors import StorageError
 from wzfl.files import replacing
-from wzfl_server.checkpoint import Checkpoint, Progress, read_checkpoint, write_checkpoint
-from wzfl_server.coordinator import Coordinator
-from wzfl_server.records import Evaluation, RoundRecord, Traffic
-from wzfl_server.state import TrainingState
-from wzfl_server.stored import FORMAT_VERSION, cannot_write, read_tensors, write_tensors
+from wzfl_server.rounds.coordinator import Coordinator
+from wzfl_server.rounds.records import Evaluation, RoundRecord, Traffic
+from wzfl_server.rounds.state import TrainingState
+from wzfl_server.storage.checkpoint import Checkpoint, Progress, read_checkpoint, write_checkpoint
+from wzfl_server.storage.tensor_files import (
+    FORMAT_VERSION,
+    cannot_write,
+    read_tensors,
+    write_tensors,
+)
 
 MODEL = "model.safetensors"
 BEST = "best.safetensors"

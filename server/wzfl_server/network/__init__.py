@@ -1,0 +1,1 @@
+"""The clients' streams: the gRPC service, who is connected, and waiting for their answers."""

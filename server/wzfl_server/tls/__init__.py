@@ -1,0 +1,1 @@
+"""Mutual TLS: making a federation's credentials, and checking each caller against them."""
