@@ -1,13 +1,9 @@
 """`WzFedAvg`, in place of Flower's `FedAvg`."""
 
-import itertools
-import math
 import sys
-import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from logging import WARNING
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -20,28 +16,14 @@ from flwr.serverapp.strategy.strategy_utils import (
 )
 
 from wzfl import limits
-from wzfl.config import RunSettings, make_settings
-from wzfl.errors import PayloadError, SettingsError
+from wzfl.config import make_settings
+from wzfl.errors import PayloadError
 from wzfl.flower import (
-    KEY,
-    Answer,
-    Order,
-    Traits,
     holds_answer,
     only_arrays,
-    to_tensors,
     with_arrays,
 )
-from wzfl.layout import Layout, checksum
-from wzfl.schemes import Retry
-from wzfl_server.flower.roles import guess_layout
-from wzfl_server.rounds.coordinator import Coordinator, offer_terms
-from wzfl_server.rounds.state import TrainingState
-
-_MOST_ATTEMPTS = 8
-_SHORTEST_RETRY_SECONDS = 60.0
-_uplinks = itertools.count()
-"""A ServerApp may start many strategies. Each numbers its attempts as a restarted server does."""
+from wzfl_server.flower.uplink import Uplink, weight_of
 
 
 class WzFedAvg(FedAvg):
@@ -75,7 +57,7 @@ class WzFedAvg(FedAvg):
             seed=seed,
             scheme_options=scheme_options or {},
         )
-        self._uplink: _Uplink | None = None
+        self._uplink: Uplink | None = None
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -85,7 +67,7 @@ class WzFedAvg(FedAvg):
             return messages
         try:
             if not (self._uplink and self._uplink.suits(arrays)):
-                self._uplink = _Uplink(self._settings, arrays, self.weighted_by_key)
+                self._uplink = Uplink(self._settings, arrays, self.weighted_by_key)
             return self._uplink.open(arrays, messages, grid)
         except PayloadError as error:
             log(WARNING, "wzfl: round %d is not compressed: %s", server_round, error)
@@ -118,116 +100,9 @@ class WzFedAvg(FedAvg):
         return arrays, self.train_metrics_aggr_fn(used + plain, key)
 
 
-class _Uplink:
-    """Drives a `Coordinator` with Flower's messages, for as long as the model keeps its form."""
-
-    def __init__(self, settings: RunSettings, arrays: ArrayRecord, weight_key: str) -> None:
-        tensors = to_tensors(arrays)
-        state = TrainingState.initial(guess_layout(tensors), tensors)
-        self._terms = offer_terms(settings, state.layout.dim)
-        if self._terms.scheme.privacy_loss < math.inf:
-            raise SettingsError(
-                f"scheme {settings.scheme} cannot be private under Flower, whose replies carry "
-                "weights and metrics in the clear: use wzfl's own server"
-            )
-        self._coordinator = Coordinator(
-            settings, self._terms, replace(state, restarts=next(_uplinks))
-        )
-        self._layout: Layout = state.layout
-        self._arrays, self._weight_key = arrays, weight_key
-        self._form = _form(arrays)
-
-    def suits(self, arrays: ArrayRecord) -> bool:
-        return _form(arrays) == self._form
-
-    def open(self, arrays: ArrayRecord, messages: Sequence[Message], grid: Grid) -> list[Message]:
-        """Start a round from these arrays, which need not be the last round's result."""
-        state, start = (
-            self._coordinator.state,
-            TrainingState.initial(self._layout, to_tensors(arrays)),
-        )
-        state.model, state.buffers = start.model, start.buffers
-        self._arrays, self._grid, self._opened = arrays, grid, time.monotonic()
-        self._messages = {message.metadata.dst_node_id: message for message in messages}
-        self._first_attempt: int | None = None
-        self._terms.scheme.check_clients(len(messages))
-        return self._attempt(self._messages)
-
-    def close(self, replies: Iterable[Message]) -> tuple[ArrayRecord | None, list[RecordDict]]:
-        """The weighted mean of the clients' arrays, and the replies that it stands for."""
-        # A retry needs no training, so the first attempt's time is ample.
-        timeout = max(time.monotonic() - self._opened, _SHORTEST_RETRY_SECONDS)
-        attempts = 1
-        while True:
-            used, traits = self._receive(replies)
-            outcome = self._coordinator.close()
-            if not isinstance(outcome, Retry):
-                return self._result(traits), list(used.values())
-            if attempts == _MOST_ATTEMPTS or len(traits) < self._coordinator.quorum:
-                log(WARNING, "wzfl: left out this round's compressed replies: %s", outcome.reason)
-                return None, []
-            log(WARNING, "wzfl: the round is tried again: %s", outcome.reason)
-            replies = self._grid.send_and_receive(self._attempt(used), timeout=timeout)
-            attempts += 1
-
-    def _attempt(self, nodes: Iterable[int]) -> list[Message]:
-        trains = self._coordinator.open([str(node) for node in nodes])
-        if self._first_attempt is None:
-            self._first_attempt = next(iter(trains.values())).attempt
-        layout, model = self._layout.to_proto(), checksum(self._coordinator.state.model)
-        messages = []
-        for node, train in trains.items():
-            plain = self._messages[int(node)]
-            order = Order(self._terms.welcome, layout, train, model, self._first_attempt)
-            content = RecordDict({**plain.content, KEY: order.to_record()})
-            messages.append(Message(content, int(node), plain.metadata.message_type))
-        return messages
-
-    def _receive(self, replies: Iterable[Message]) -> tuple[dict[int, RecordDict], list[Traits]]:
-        used, traits = {}, []
-        for reply in replies:
-            node = reply.metadata.src_node_id
-            try:
-                if reply.has_error() or not holds_answer(reply.content):
-                    raise PayloadError("the node could not repeat its update")
-                answer = Answer.from_record(only_arrays(reply.content), self._layout)
-                if weight := _weight(reply.content, self._weight_key):
-                    answer.reply.header.reply.weight = weight
-                    self._coordinator.receive(str(node), answer.reply)
-                    traits.append(answer.traits)
-                used[node] = reply.content
-            except PayloadError as error:
-                log(WARNING, "wzfl: rejected the reply of node %d: %s", node, error)
-        return used, traits
-
-    def _result(self, traits: Sequence[Traits]) -> ArrayRecord:
-        """The codec's noise must not move a frozen layer, nor take a variance below zero."""
-        tensors = self._coordinator.tensors()
-        for spec, (moved, signed) in zip(self._layout.trained, np.any(traits, axis=0), strict=True):
-            if not moved:
-                del tensors[spec.name]
-            elif not signed:
-                np.maximum(tensors[spec.name], 0, out=tensors[spec.name])
-        return ArrayRecord(
-            {
-                name: Array(tensors[name]) if name in tensors else array
-                for name, array in self._arrays.items()
-            }
-        )
-
-
-def _form(arrays: ArrayRecord) -> dict[str, tuple[str, tuple[int, ...]]]:
-    return {name: (array.dtype, array.shape) for name, array in arrays.items()}
-
-
-def _weight(content: RecordDict, key: str) -> float:
-    (metrics,) = content.metric_records.values()
-    return cast(float, metrics[key])
-
-
 def _as_one(contents: Sequence[RecordDict], mean: ArrayRecord, key: str) -> RecordDict:
     """A plain reply that counts as much as all of these."""
-    content, total = with_arrays(contents[0], mean), sum(_weight(c, key) for c in contents)
+    content, total = with_arrays(contents[0], mean), sum(weight_of(c, key) for c in contents)
     for name, metrics in content.metric_records.items():
         content[name] = MetricRecord({**metrics, key: total})
     return content
