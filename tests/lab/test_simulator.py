@@ -130,3 +130,13 @@ def test_the_command_supplies_the_problems_bounds(federation):
 )
 def test_the_command_refuses_bad_flags(federation, flags, message):
     federation.wzfl("simulate", clients=2, scheme="none", **flags).fails_with(message)
+
+
+@pytest.mark.parametrize("lost", [{}, {"loss": np.nan}], ids=["absent", "nan"])
+@pytest.mark.parametrize("diverged", [1, 3])
+def test_a_model_without_a_loss_is_never_the_best(tmp_path, lost, diverged):
+    scores = [{"loss": loss, "accuracy": 0.9} for loss in (0.3, 0.1, 0.2)]
+    scores[diverged - 1] = {"accuracy": 0.5} | lost
+    settings = make_settings(scheme="none", clients=1, rounds=3, evaluate_every=1, out=tmp_path)
+    summary = Simulation(settings, START, train, evaluate=lambda _: scores.pop(0)).run()
+    assert summary["best"] == {"round": 2, "metric": "loss", "value": 0.1}

@@ -1,6 +1,7 @@
 """The run folder: what a run writes, and the refusal to write over another run."""
 
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -105,14 +106,16 @@ class RunFolder:
 
     def keep_if_best(self, coordinator: Coordinator, evaluation: Evaluation) -> None:
         rules = [self._settings.best_by] if self._settings.best_by else ["min:loss", "max:accuracy"]
+        best = {self._best["metric"]: self._best["value"]} if self._best else {}
         for direction, _, metric in (rule.partition(":") for rule in rules):
-            if (value := evaluation.overall.get(metric)) is None:
-                continue
             sign = 1 if direction == "max" else -1
-            if self._best is None or sign * value > sign * self._best["value"]:
+            value = evaluation.overall.get(metric, math.nan)
+            if sign * value > sign * best.get(metric, -sign * math.inf):
                 self._best = {"round": coordinator.state.round, "metric": metric, "value": value}
                 self._write_model(BEST, coordinator, {"best": json.dumps(self._best)})
-            return
+                return
+            if metric in best:  # a later rule cannot unseat a model that an earlier one chose
+                return
 
     def summarize(self) -> dict[str, Any]:
         """Write summary.json, which marks the run as finished."""
