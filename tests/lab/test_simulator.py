@@ -90,6 +90,18 @@ def test_a_run_starts_from_a_file_and_can_be_extended(tmp_path):
         Simulation(other, {"w": np.zeros(2, np.float32)}, train).run()
 
 
+def test_another_first_model_replaces_that_of_a_false_start(tmp_path):
+    for name, value in ("wrong", 1), ("right", 2):
+        save_file({"w": np.full(DIM, value, np.float32)}, tmp_path / name)
+    settings = {"clients": 1, "rounds": 1, "lr": 0.5, "out": tmp_path / "run"}
+    with pytest.raises(PayloadError, match="sent no update"):
+        simulation(lambda *_: None, initial_model=tmp_path / "wrong", **settings).run()
+
+    run = simulation(initial_model=tmp_path / "right", **settings)
+    run.run()
+    np.testing.assert_allclose(run.model["w"], (2 + point(0)) / 2, atol=1e-6)
+
+
 def test_weights_and_buffers_are_averaged():
     def count(client, step):
         step.send_gradient({"w": [client]}, weight=1 + 2 * client, buffers={"n": [4.0 * client]})

@@ -33,6 +33,9 @@ SUMMARY = "summary.json"
 CHECKPOINT = "checkpoint.safetensors"
 FROZEN = "frozen.safetensors"
 
+_STARTING_POINTS = {"initial_model", "schema_file"}
+"""Settings that a run has no more use for once it has taken a step."""
+
 
 class RunFolder:
     """Owns `settings.out` while it is open. `resumed` is the state of an earlier start, if any."""
@@ -143,16 +146,19 @@ class RunFolder:
             return
         state, settings, progress = read_checkpoint(self.path / CHECKPOINT)
         self._restarts = state.restarts + 1
-        for name, value in self._settings.identity().items():
-            if (earlier := settings.get(name, value)) == value:
-                continue
-            if state.round == 0:  # a false start leaves nothing but its attempt numbers
-                return
+        given = self._settings.model_dump(mode="json")
+        changed = [name for name, value in given.items() if settings.get(name, value) != value]
+        binding = [name for name in changed if name in self._settings.identity()]
+        if state.round == 0 and (binding or _STARTING_POINTS.intersection(changed)):
+            return  # a false start leaves nothing but its attempt numbers
+        if binding:
+            name = binding[0]
             raise StorageError(
-                f"{self.path} holds a run with {flag(name)} {earlier}, not {value}: "
+                f"{self.path} holds a run with {flag(name)} {settings[name]}, not {given[name]}: "
                 "give the same settings to resume it, or choose another --out"
             )
-        if state.round >= self._settings.rounds + (not self._summarizes(state.round)):
+        rounds = self._settings.rounds
+        if state.round > rounds or (state.round == rounds and self._summarizes(rounds)):
             raise StorageError(
                 f"{self.path} holds a run that has finished {state.round} rounds: "
                 "raise --rounds to extend it, or choose another --out"
