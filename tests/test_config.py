@@ -1,3 +1,5 @@
+"""Where settings come from, and how a mistake in them is told."""
+
 import pytest
 
 from wzfl import SettingsError
@@ -14,6 +16,17 @@ def test_flags_win_over_the_file_and_the_file_over_the_environment(tmp_path, mon
 
     assert (settings.clients, settings.rounds, settings.seed) == (3, 2, 1)
     assert (settings.min_clients, settings.settings) == (2, {"epochs": 5})
+
+
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert load_settings(None, {"clients": 1, "out": "~/run"}).out == tmp_path / "run"
+
+
+def test_a_variable_that_is_not_json_is_named(monkeypatch):
+    monkeypatch.setenv("WZFL_SETTINGS", "RUN.toml")
+    with pytest.raises(SettingsError, match=r"WZFL_SETTINGS .* JSON"):
+        load_settings(None, {"clients": 1})
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from wzfl import limits, link
@@ -126,6 +133,12 @@ class RunSettings(BaseSettings):
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any]:
         return (sources["init_settings"],)  # only `load_settings` reads the environment
 
+    @field_validator("out", "initial_model", "schema_file", "credentials")
+    @classmethod
+    def _expand_home(cls, path: Path | None) -> Path | None:
+        """No shell does it in RUN.toml, or after `--out=`."""
+        return path.expanduser() if path and path.is_relative_to("~") else path
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         check_options(self.scheme, self.options)
@@ -224,7 +237,7 @@ def load_settings(file: Path | None, flags: Mapping[str, Any]) -> RunSettings:
 def given_settings(file: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
     """Merge the three sources. A flag that is None was not given."""
     given = {name: value for name, value in flags.items() if value is not None}
-    return EnvSettingsSource(RunSettings)() | _read_file(file) | given
+    return _read_environment() | _read_file(file) | given
 
 
 def flag(setting: str) -> str:
@@ -239,6 +252,15 @@ def _table_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
     if values.get("optimizer", "adam") == "adam" and values.get("schedule") != "lemma":
         defaults |= {"lr": 0.03 if values["model"] == "mlp" else 0.3, "momentum": 0.7}
     return defaults
+
+
+def _read_environment() -> dict[str, Any]:
+    try:
+        return EnvSettingsSource(RunSettings)()
+    except ValueError:
+        raise SettingsError(
+            "WZFL_SETTINGS and WZFL_SCHEME_OPTIONS take a JSON object: correct or unset them"
+        ) from None
 
 
 def _read_file(file: Path | None) -> dict[str, Any]:
