@@ -82,13 +82,18 @@ class Layout:
     @classmethod
     def describe(cls, tensors: Mapping[Role, Tensors], tied: Mapping[str, str]) -> "Layout":
         """The layout of these tensors. `tied` maps each alias to the name that it stands for."""
+        aliases: dict[str, list[str]] = {name: [] for group in tensors.values() for name in group}
+        for alias, name in sorted(tied.items()):
+            if name not in aliases:
+                raise PayloadError(f"{alias!r} is tied to {name!r}, which is not among the tensors")
+            aliases[name].append(alias)
         return cls(
             Spec(
                 name,
                 array.shape,
                 _dtype(name, array.dtype.name),
                 role,
-                tuple(sorted(alias for alias, target in tied.items() if target == name)),
+                tuple(aliases[name]),
                 checksum(array) if role is Role.FROZEN else 0,
             )
             for role, group in tensors.items()

@@ -82,3 +82,8 @@ def test_evaluations_are_recorded_and_the_best_model_is_kept(federation):
 def test_a_client_gives_up_on_a_server_that_never_comes(federation):
     with pytest.raises(LinkError, match="check that the server is running"):
         list(join(federation.address, "a", {"w": np.zeros(1)}, patience=0.1))
+
+
+def test_a_tie_to_no_tensor_is_refused(federation):
+    with pytest.raises(PayloadError, match="'head' is tied to 'v', which is not among"):
+        join(federation.address, "a", {"w": np.zeros(2)}, tied={"head": "v"})
