@@ -14,5 +14,8 @@ Tensors: TypeAlias = dict[str, NDArray[Any]]
 Bytes: TypeAlias = NDArray[np.uint8]
 """A payload, or part of one, as kernels see it."""
 
+Symbols: TypeAlias = NDArray[np.uint32]
+"""What a quantizer chose, before packing."""
+
 Floats: TypeAlias = NDArray[np.float64]
 """Statistics of any shape."""

@@ -8,7 +8,6 @@ from wzfl.codec.bits import read_bits
 from wzfl.codec.lanes import LANES
 from wzfl.codec.merging import Residual, Targets, merge
 from wzfl.codec.reference import Trend
-from wzfl.codec.signatures import BYTES_IN, FLOATS_OUT, TREND_OUT
 from wzfl.codec.spans import (
     LENGTH_BYTES,
     SPAN,
@@ -21,6 +20,7 @@ from wzfl.codec.spans import (
 )
 from wzfl.codec.tiles import LONGEST_TILE_HEAD, read_shape, read_tile, shrinkage, tile_bytes
 from wzfl.compiled import helper, kernel
+from wzfl.signatures import BYTES_IN, FLOATS_OUT, TREND_OUT
 
 SOUND, TRUNCATED, OVERSIZED, MALFORMED, UNFOUNDED = range(5)
 

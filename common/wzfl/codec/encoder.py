@@ -21,7 +21,6 @@ from wzfl.codec.allocation import (
 from wzfl.codec.bits import as_int, write_bits
 from wzfl.codec.lanes import LANES, Row, load_part, store, total, widen
 from wzfl.codec.reference import Trend, fit_gains, predict
-from wzfl.codec.signatures import BYTES_OUT, FLOATS_IN, TREND_IN
 from wzfl.codec.spans import (
     LENGTH_BYTES,
     LONGEST_HEAD,
@@ -37,6 +36,7 @@ from wzfl.codec.spans import (
 )
 from wzfl.codec.tiles import tile_bytes, write_tile
 from wzfl.compiled import helper, inlined, kernel
+from wzfl.signatures import BYTES_OUT, FLOATS_IN, TREND_IN
 
 LEAST_SPAN_BYTES = 10
 """A head with gains and one run, and one tile with one pulse."""

@@ -26,11 +26,11 @@ from wzfl.codec.lanes import (
 from wzfl.codec.merging import Residual, Targets, merge
 from wzfl.codec.reference import Trend, predict
 from wzfl.codec.rotation import blend
-from wzfl.codec.signatures import BYTES_IN, BYTES_OUT, FLOATS_IN, FLOATS_OUT, TREND_OUT
 from wzfl.codec.soft import DAMPING, clustering, soften
 from wzfl.codec.spans import SPAN_ROWS, Gains, row_count, workbench
 from wzfl.codec.trellis import read_points, write_points
 from wzfl.compiled import helper, kernel, word
+from wzfl.signatures import BYTES_IN, BYTES_OUT, FLOATS_IN, FLOATS_OUT, TREND_OUT
 
 TRELLIS_NOISE = 0.78 / 12
 """The variance of the quantizer's noise, in periods squared, times 4**bits."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from wzfl.arrays import Vector
 from wzfl.compiled import kernel, word
-from wzfl.quantizers.signatures import FLOATS_IN, FLOATS_OUT
+from wzfl.signatures import FLOATS_IN, FLOATS_OUT
 
 
 def codeword(key: np.uint64, row: int, dim: int) -> Vector:

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from numba import float64, int64, uint64, void
 
-from wzfl.arrays import Vector
+from wzfl.arrays import Symbols, Vector
 from wzfl.compiled import kernel
 from wzfl.quantizers.dither import dither
 from wzfl.quantizers.packing import pack, unpack
-from wzfl.quantizers.signatures import FLOATS_IN, FLOATS_OUT, SYMBOLS_IN, SYMBOLS_OUT, Symbols
+from wzfl.signatures import FLOATS_IN, FLOATS_OUT, SYMBOLS_IN, SYMBOLS_OUT
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,9 +3,10 @@
 import numpy as np
 from numba import int64, void
 
+from wzfl.arrays import Symbols
 from wzfl.compiled import kernel
-from wzfl.quantizers.signatures import SYMBOLS_IN, SYMBOLS_OUT, Symbols
 from wzfl.schemes.base import require_length
+from wzfl.signatures import SYMBOLS_IN, SYMBOLS_OUT
 
 
 def packed_size(count: int, width: int) -> int:

@@ -12,12 +12,12 @@ import numpy as np
 from numba import float64, int64, uint64, void
 from numpy.typing import NDArray
 
-from wzfl.arrays import Vector
+from wzfl.arrays import Symbols, Vector
 from wzfl.compiled import kernel
 from wzfl.quantizers.dither import round_to_level
 from wzfl.quantizers.packing import pack, packed_size, unpack
-from wzfl.quantizers.signatures import FLOATS_IN, FLOATS_OUT, SYMBOLS_IN, SYMBOLS_OUT, Symbols
 from wzfl.quantizers.sketch import Keys, Sketch
+from wzfl.signatures import FLOATS_IN, FLOATS_OUT, SYMBOLS_IN, SYMBOLS_OUT
 
 _RANGE_BITS = 2
 _LEVEL_BITS = 3

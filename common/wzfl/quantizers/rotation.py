@@ -11,7 +11,7 @@ from numba import int64, uint64, void
 
 from wzfl.arrays import Vector
 from wzfl.compiled import helper, kernel, word
-from wzfl.quantizers.signatures import FLOATS_OUT
+from wzfl.signatures import FLOATS_OUT
 
 _LARGEST_TILE = 2048  # a tile and its scratch copy stay in the first-level cache
 

@@ -5,12 +5,14 @@ from typing import TypeAlias
 
 import numpy as np
 from numba import int64, uint64, void
+from numpy.typing import NDArray
 
 from wzfl.arrays import Vector
 from wzfl.compiled import kernel, word
 from wzfl.quantizers.rotation import rotate, unrotate
-from wzfl.quantizers.signatures import SYMBOLS_OUT, Indices
+from wzfl.signatures import SYMBOLS_OUT
 
+Indices: TypeAlias = NDArray[np.uint32]
 Keys: TypeAlias = Callable[[str], np.uint64]
 """Gives the key of one message's stream for each purpose."""
 
