@@ -17,7 +17,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from wzfl import limits, link
-from wzfl.errors import SettingsError
+from wzfl.errors import SettingsError, flag
 from wzfl.schemes import check_options
 
 SCHEME_OPTIONS = ("norm_bound", "deviation_bound", "epsilon", "client_memory", "memory_cap_mib")
@@ -238,10 +238,6 @@ def given_settings(file: Path | None, flags: Mapping[str, Any]) -> dict[str, Any
     """Merge the three sources. A flag that is None was not given."""
     given = {name: value for name, value in flags.items() if value is not None}
     return _read_environment() | _read_file(file) | given
-
-
-def flag(setting: str) -> str:
-    return "--" + setting.replace("_", "-")
 
 
 def _table_defaults(values: Mapping[str, Any]) -> dict[str, Any]:

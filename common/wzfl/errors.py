@@ -33,3 +33,8 @@ class CredentialsError(WzflError):
 
 class PrivacyError(WzflError):
     """Going on would leak more than the client allows."""
+
+
+def flag(setting: str) -> str:
+    """A setting, as the user would give it on the command line."""
+    return "--" + setting.replace("_", "-")

@@ -29,11 +29,16 @@ def shares(weights: Sequence[float]) -> list[float]:
     return [weight / largest / total for weight in weights]
 
 
+def energy(vector: Vector) -> float:
+    """The squared norm, summed in float64 without a copy."""
+    return float(np.einsum("i,i", vector, vector, dtype=np.float64))
+
+
 def clip(update: Vector, bound: float) -> tuple[Vector, bool]:
     """The update scaled down to a norm of at most `bound`, and whether it was longer."""
     if bound == math.inf:
         return update, False
-    norm = math.sqrt(np.einsum("i,i", update, update, dtype=np.float64))
+    norm = math.sqrt(energy(update))
     if norm <= bound:
         return update, False
     return (update * np.float64(bound / norm)).astype(np.float32), True

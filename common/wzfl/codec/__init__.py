@@ -19,6 +19,7 @@ from wzfl.codec import decoder, encoder
 from wzfl.codec.reference import NO_REFERENCE, Reference
 from wzfl.codec.spans import LENGTH_BYTES, SPAN
 from wzfl.errors import PayloadError
+from wzfl.updates import energy
 
 __all__ = [
     "NOTHING",
@@ -104,8 +105,7 @@ def trial(values: Vector, budget_bits: int, allocate: bool) -> float:
     """The squared error of one payload's estimate of the values, over their energy."""
     key, error = np.uint64(0), -values
     decode([Message(encode(values, budget_bits, key, allocate=allocate), key)], error)
-    noise, energy = (np.einsum("i,i", each, each, dtype=np.float64) for each in (error, values))
-    return float(noise / energy) if energy else 0.0
+    return energy(error) / signal if (signal := energy(values)) else 0.0
 
 
 def on_all_cores(work: Callable[[int, int], _Result], dim: int) -> list[_Result]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
-from wzfl.errors import SettingsError
+from wzfl.errors import SettingsError, flag
 from wzfl.schemes.base import ClientState, Group, Plan, Reply, Retry, Scheme
 
 __all__ = ["ClientState", "Group", "Plan", "Reply", "Retry", "Scheme", "create_scheme"]
@@ -75,7 +75,7 @@ def check_options(name: str, options: Mapping[str, Any]) -> None:
             f"scheme {name} has no option {unknown[0]}: it takes {', '.join(own) or 'none'}"
         )
     missing = [
-        f"{option} (--{option.replace('_', '-')})"
+        f"{option} ({flag(option)})"
         for option, field in own.items()
         if option not in options and field.default is field.default_factory is dataclasses.MISSING
     ]

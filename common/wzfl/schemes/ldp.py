@@ -19,6 +19,7 @@ from wzfl.quantizers.packing import packed_size
 from wzfl.quantizers.sketch import Sketch
 from wzfl.schemes.base import ClientState, Plan, Reply, Scheme, require_length, shares
 from wzfl.schemes.options import require_between, require_norm
+from wzfl.updates import energy
 
 # Encoding draws 2**(width - 1) vectors of the sketch's length, so these two bound its cost.
 _WIDEST = 12
@@ -66,7 +67,7 @@ class Ldp(Scheme):
         values = self._sketch(plan).take(update)
         products = alignments(self.key(plan, "codebook"), self._choices // 2, values)
         rows = np.argsort(-np.abs(products), kind="stable")[: self._favourites]
-        norm = math.sqrt(np.einsum("i,i", values, values, dtype=np.float64))
+        norm = math.sqrt(energy(values))
 
         # A shorter update is sent as its direction or, at times, the opposite one.
         reverse = state.coins.random() < (1 - norm / self._radius) / 2

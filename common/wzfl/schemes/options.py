@@ -2,14 +2,13 @@
 
 from numbers import Real
 
-from wzfl.errors import SettingsError
+from wzfl.errors import SettingsError, flag
 
 
 def require_between(option: str, value: object, low: float, high: float) -> None:
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
         raise SettingsError(
-            f"{option} cannot be {value!r}: "
-            f"set --{option.replace('_', '-')} to a number from {low:g} to {high:g}"
+            f"{option} cannot be {value!r}: set {flag(option)} to a number from {low:g} to {high:g}"
         )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from wzfl.arrays import Vector
 from wzfl.randomness import EVERYONE
+from wzfl.updates import energy
 
 # In units of the largest sound variance. Residuals of that variance with Gaussian tails cross
 # the threshold with probability below exp(-0.39 * 90) a message; evenly spread ones have about 8.
@@ -25,8 +26,7 @@ class WrapAlarm:
 
     def rings(self, client: int, residuals: Vector, variance: float) -> bool:
         """Take in one message's residuals, which should have at most this variance."""
-        energy = float(np.einsum("i,i", residuals, residuals, dtype=np.float64))
-        excess = energy / variance - _ALLOWANCE * residuals.size
+        excess = energy(residuals) / variance - _ALLOWANCE * residuals.size
         for suspect in (client, EVERYONE):
             self._evidence[suspect] = max(0.0, self._evidence[suspect] + excess)
         if max(self._evidence[client], self._evidence[EVERYONE]) <= _THRESHOLD:

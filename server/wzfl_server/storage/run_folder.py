@@ -12,8 +12,8 @@ from filelock import FileLock, Timeout
 from pydantic_core import to_json
 
 from wzfl.arrays import Tensors
-from wzfl.config import RunSettings, flag
-from wzfl.errors import StorageError
+from wzfl.config import RunSettings
+from wzfl.errors import StorageError, flag
 from wzfl.files import replacing
 from wzfl_server.rounds.coordinator import Coordinator
 from wzfl_server.rounds.records import Evaluation, RoundRecord, Traffic
