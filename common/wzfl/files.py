@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from wzfl.errors import StorageError
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -24,6 +26,18 @@ def replacing(path: Path) -> Iterator[Path]:
             _sync(path.parent, os.O_RDONLY)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def writing(path: Path, *other_errors: type[Exception]) -> Iterator[Path]:
+    """Turn a failure to write `path` into one line for the user."""
+    failures: tuple[type[Exception], ...] = (OSError, *other_errors)
+    try:
+        yield path
+    except failures as error:
+        raise StorageError(
+            f"cannot write {path} ({error}): fix that, then run the same command"
+        ) from None
 
 
 def _sync(path: Path, mode: int) -> None:

@@ -8,9 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pydantic_core import to_json
 
-from wzfl.files import replacing
+from wzfl.files import replacing, writing
 from wzfl_lab.experiments.findings import Findings, Panel
-from wzfl_server.storage.tensor_files import cannot_write
 
 _FORMAT_VERSION = 1
 
@@ -18,14 +17,12 @@ _FORMAT_VERSION = 1
 def write(name: str, findings: Findings, folder: Path) -> None:
     """Write NAME.json and NAME.png."""
     figures = {"format": _FORMAT_VERSION, "experiment": name} | asdict(findings)
-    try:
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with replacing(folder / f"{name}.json") as draft:
             draft.write_bytes(to_json(figures, indent=2, inf_nan_mode="null") + b"\n")
         with replacing(folder / f"{name}.png") as draft:
             _plot(findings).savefig(draft, format="png")
-    except OSError as error:
-        raise cannot_write(folder, error) from None
 
 
 def _plot(findings: Findings) -> Figure:

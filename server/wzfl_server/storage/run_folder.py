@@ -3,9 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
@@ -14,14 +12,13 @@ from pydantic_core import to_json
 from wzfl.arrays import Tensors
 from wzfl.config import RunSettings
 from wzfl.errors import StorageError, flag
-from wzfl.files import replacing
+from wzfl.files import replacing, writing
 from wzfl_server.rounds.coordinator import Coordinator
 from wzfl_server.rounds.records import Evaluation, RoundRecord, Traffic
 from wzfl_server.rounds.state import TrainingState
 from wzfl_server.storage.checkpoint import Checkpoint, Progress, read_checkpoint, write_checkpoint
 from wzfl_server.storage.tensor_files import (
     FORMAT_VERSION,
-    cannot_write,
     read_tensors,
     write_tensors,
 )
@@ -53,7 +50,7 @@ class RunFolder:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            with self._writing(".lock") as path:
+            with writing(self.path / ".lock") as path:
                 self.path.mkdir(parents=True, exist_ok=True)
                 try:
                     stack.enter_context(FileLock(path, timeout=0))
@@ -75,7 +72,7 @@ class RunFolder:
             self._frozen = frozen
             write_tensors(self.path / FROZEN, frozen, {})
         self._write_checkpoint(state)
-        with self._writing(METRICS) as path:
+        with writing(self.path / METRICS) as path:
             self._lines = self._open.enter_context(path.open("ab", buffering=0))
             # Rounds past the checkpoint are about to be run again.
             self._lines.truncate(min(self._progress.metrics_bytes, path.stat().st_size))
@@ -83,7 +80,7 @@ class RunFolder:
 
     def record(self, record: RoundRecord) -> None:
         line = to_json(record.to_line(), inf_nan_mode="null") + b"\n"
-        with self._writing(METRICS):
+        with writing(self.path / METRICS):
             if self._lines.write(line) != len(line):
                 raise OSError("the disk is full")
         progress = self._progress
@@ -100,7 +97,7 @@ class RunFolder:
         self._add({"other_uplink_bytes": up, "other_downlink_bytes": down})
 
     def checkpoint(self, state: TrainingState) -> None:
-        with self._writing(METRICS):
+        with writing(self.path / METRICS):
             os.fsync(self._lines.fileno())
         self._write_checkpoint(state)
 
@@ -132,7 +129,7 @@ class RunFolder:
             "evaluation": evaluation,
             "best": self._best,
         }
-        with self._writing(SUMMARY) as path, replacing(path) as draft:
+        with writing(self.path / SUMMARY) as path, replacing(path) as draft:
             draft.write_bytes(to_json(summary, indent=2, inf_nan_mode="null") + b"\n")
         return summary
 
@@ -192,10 +189,3 @@ class RunFolder:
         # Hugging Face loaders refuse a file whose metadata names no framework.
         about = {"format": "pt", "round": str(coordinator.state.round)}
         write_tensors(self.path / name, tensors, about | self.notes | notes)
-
-    @contextmanager
-    def _writing(self, name: str) -> Iterator[Path]:
-        try:
-            yield self.path / name
-        except OSError as error:
-            raise cannot_write(self.path / name, error) from None

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from wzfl.arrays import Tensors
 from wzfl.errors import StorageError
-from wzfl.files import replacing
+from wzfl.files import replacing, writing
 from wzfl.layout import bfloat16, raw
 
 FORMAT_VERSION = 1
@@ -21,12 +21,9 @@ def write_tensors(path: Path, tensors: Tensors, notes: Mapping[str, str]) -> Non
     contiguous = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     metadata = {"wzfl_format": str(FORMAT_VERSION), **notes}
     metadata["wzfl_checksum"] = _checksum(contiguous, metadata)
-    try:
-        with replacing(path) as draft:
-            save_file(contiguous, draft, metadata)
-            draft.chmod(draft.parent.stat().st_mode & 0o666)  # safetensors ignores the umask
-    except (OSError, SafetensorError) as error:
-        raise cannot_write(path, error) from None
+    with writing(path, SafetensorError), replacing(path) as draft:
+        save_file(contiguous, draft, metadata)
+        draft.chmod(draft.parent.stat().st_mode & 0o666)  # safetensors ignores the umask
 
 
 def read_tensors(path: Path) -> tuple[Tensors, dict[str, str]]:
@@ -46,10 +43,6 @@ def read_tensors(path: Path) -> tuple[Tensors, dict[str, str]]:
         if notes.pop("wzfl_checksum", None) != _checksum(tensors, notes):
             raise StorageError(f"{path} is damaged: its checksum does not match")
     return tensors, notes
-
-
-def cannot_write(path: Path, error: Exception) -> StorageError:
-    return StorageError(f"cannot write {path} ({error}): fix that, then run the same command")
 
 
 def _checksum(tensors: Tensors, notes: Mapping[str, str]) -> str:

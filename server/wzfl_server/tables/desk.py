@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from wzfl import limits
 from wzfl.config import RunSettings
 from wzfl.errors import PayloadError, SettingsError, StorageError, WzflError
-from wzfl.files import replacing
+from wzfl.files import replacing, writing
 from wzfl.layout import Layout
 from wzfl.pb import tables_pb2 as pb
 from wzfl.tables import SERVICE, Numeric, Schema, Summary, Task
@@ -23,7 +23,6 @@ from wzfl_server.network.service import require_own_name
 from wzfl_server.rounds.records import Traffic
 from wzfl_server.storage.first_model import FirstModel
 from wzfl_server.storage.run_folder import RunFolder
-from wzfl_server.storage.tensor_files import cannot_write
 from wzfl_server.tables.agreement import agree, objections
 
 log = logging.getLogger(__name__)
@@ -113,11 +112,8 @@ class Desk(FirstModel):
 
     def _adopt(self, schema: Schema) -> None:
         text, path = schema.to_json(), self._folder.path / SCHEMA
-        try:
-            with replacing(path) as draft:
-                draft.write_text(text + "\n", "utf-8")
-        except OSError as error:
-            raise cannot_write(path, error) from None
+        with writing(path), replacing(path) as draft:
+            draft.write_text(text + "\n", "utf-8")
         self._answer.schema = self._folder.notes[NOTE] = text
         self._layout = schema.layout()
         _describe(schema)
