@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 
@@ -15,7 +15,7 @@ from rich.logging import RichHandler
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from wzfl.errors import SettingsError, WzflError
-from wzfl_server.rounds.records import RoundRecord
+from wzfl_server.rounds.records import RoundObserver, RoundRecord
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ def show_failure(error: WzflError) -> None:
 
 
 @contextmanager
-def showing_progress(title: str, rounds: int) -> Iterator[Callable[[RoundRecord], None]]:
+def showing_progress(title: str, rounds: int) -> Iterator[RoundObserver]:
     """A bar on a terminal; elsewhere, a log line every few seconds."""
     columns = (
         TextColumn("{task.description}", markup=False),

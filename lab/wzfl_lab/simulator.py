@@ -25,7 +25,7 @@ from wzfl_client.responder import Contribution, Metrics, as_floats, reply
 from wzfl_client.step import Arrays, Step
 from wzfl_server.rounds.broadcast import Holding
 from wzfl_server.rounds.coordinator import Coordinator, offer_terms
-from wzfl_server.rounds.records import Evaluation, RoundRecord, Traffic
+from wzfl_server.rounds.records import Evaluation, RoundObserver, RoundRecord, Traffic
 from wzfl_server.rounds.state import TrainingState
 from wzfl_server.storage.first_model import FirstModel
 from wzfl_server.storage.run_folder import RunFolder
@@ -93,7 +93,7 @@ class Simulation:
         while not self._coordinator.finished:
             yield self._round()
 
-    def run(self, observers: Sequence[Callable[[RoundRecord], None]] = ()) -> dict[str, Any]:
+    def run(self, observers: Sequence[RoundObserver] = ()) -> dict[str, Any]:
         """Write `settings.out` as a server does, or resume the run there. Return the summary."""
         with RunFolder(self._settings) as folder:
             if folder.resumed and (difference := folder.resumed.layout.difference(self._layout)):
@@ -123,10 +123,9 @@ class Simulation:
     def _first_state(self) -> TrainingState:
         first_model = FirstModel(self._settings.initial_model)
         first_model.check(self._layout)
-        roles = sorted(first_model.missing_roles(self._layout))
-        request = pb.UploadRequest(roles=[role.name for role in roles])
+        request = first_model.request(self._layout)
         self._send(Message(pb.ServerFrame(upload_request=request)))
-        upload = exact.pack(self._layout.having(roles), self._tensors)
+        upload = exact.pack(self._layout.having(request.roles), self._tensors)
         self._receive(Message(pb.ClientFrame(upload=pb.Upload()), upload))
         return first_model.complete(self._layout, self._tensors)[0]
 
@@ -153,8 +152,7 @@ class Simulation:
                     f"round {coordinator.state.round + 1} failed {_MOST_ATTEMPTS} times, "
                     f"last because {record.reason}{fix}"
                 )
-        every = self._settings.evaluate_every
-        if self._evaluate and (coordinator.finished or (every and record.round % every == 0)):
+        if self._evaluate and coordinator.evaluation_due:
             record.evaluation = Evaluation(as_floats(self._evaluate(self.model)), sites={})
         record.seconds, record.traffic = time.monotonic() - started, self._traffic.take()
         return record

@@ -12,8 +12,7 @@ from prometheus_client.registry import Collector
 
 from wzfl.errors import SettingsError
 from wzfl.link import Address
-from wzfl_server.rounds.records import RoundRecord
-from wzfl_server.run import RoundObserver
+from wzfl_server.rounds.records import RoundObserver, RoundRecord
 from wzfl_server.server import Server
 
 log = logging.getLogger(__name__)

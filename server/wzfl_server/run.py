@@ -16,10 +16,8 @@ from wzfl_server.network.pace import SHORTEST_DEADLINE, Absences
 from wzfl_server.network.session import Request, Session
 from wzfl_server.rounds.averaging import EvaluationTally
 from wzfl_server.rounds.coordinator import Coordinator
-from wzfl_server.rounds.records import RoundRecord, Traffic
+from wzfl_server.rounds.records import RoundObserver, RoundRecord, Traffic
 from wzfl_server.storage.run_folder import RunFolder
-
-RoundObserver = Callable[[RoundRecord], None]
 
 _CHECKPOINT_SECONDS = (1.0, 25.0)
 _INLINE_WORK = 2**18
@@ -71,8 +69,7 @@ class Run:
             # Back off, so that a fault that repeats itself does not flood the links or the log.
             await self._pause(min(0.1 * max(self._coordinator.attempts - 2, 0), 10))
         try:
-            every = self._settings.evaluate_every
-            if self._coordinator.finished or (every and record.round % every == 0):
+            if self._coordinator.evaluation_due:
                 await self._evaluate(record)
         finally:  # the step has been taken, so its line must be written
             record.seconds, record.traffic = time.monotonic() - started, self._traffic.take()
@@ -142,7 +139,7 @@ class Run:
         self._traffic.downlink_buffer_bytes += broadcast.buffer_bytes(message)
         session.send(message, request)
 
-    async def _pause(self, seconds: float, unless: Callable[[], bool] = bool) -> None:
+    async def _pause(self, seconds: float, unless: Callable[[], bool] = lambda: False) -> None:
         end = time.monotonic() + seconds
         await self._exchanges.wait_until(lambda: unless() or time.monotonic() >= end)
 

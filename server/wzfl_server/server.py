@@ -22,9 +22,9 @@ from wzfl_server.network.lobby import Lobby, Tick
 from wzfl_server.network.service import FederationService, listen, shut_down
 from wzfl_server.network.session import Request, Session
 from wzfl_server.rounds.coordinator import Coordinator
-from wzfl_server.rounds.records import Traffic
+from wzfl_server.rounds.records import RoundObserver, Traffic
 from wzfl_server.rounds.state import TrainingState
-from wzfl_server.run import RoundObserver, Run
+from wzfl_server.run import Run
 from wzfl_server.storage.first_model import FirstModel
 from wzfl_server.storage.run_folder import RunFolder
 from wzfl_server.tables.desk import Desk
@@ -90,11 +90,10 @@ class Server:
     ) -> tuple[TrainingState, Tensors] | None:
         layout = self.lobby.agreed[0]
         self.lobby.settle(layout)
-        roles = self._first_model.missing_roles(layout)
-        specs, uploads = layout.having(roles), dict[str, Message[pb.ClientFrame]]()
+        wanted = self._first_model.request(layout)
+        specs, uploads = layout.having(wanted.roles), dict[str, Message[pb.ClientFrame]]()
 
         def ask(session: Session) -> Request:
-            wanted = pb.UploadRequest(roles=[role.name for role in sorted(roles)])
             request = Request("upload", sum(spec.nbytes for spec in specs))
             session.send(Message(pb.ServerFrame(upload_request=wanted)), request)
             return request

@@ -14,7 +14,7 @@ from wzfl.config import RunSettings, make_settings
 from wzfl.errors import WzflError
 from wzfl_lab.demo import site
 from wzfl_server.rounds.coordinator import offer_terms
-from wzfl_server.run import RoundObserver
+from wzfl_server.rounds.records import RoundObserver
 from wzfl_server.server import Server, serving, stop_on_signals
 
 DEFAULT_SCHEMES = ("auto", "wz-sgd", "none")

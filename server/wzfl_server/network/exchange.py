@@ -40,7 +40,9 @@ class Exchanges:
         self._reminded_at = -_REMINDER_SECONDS
         self._reminder = ""
 
-    async def wait_until(self, done: Callable[[], bool], why: Callable[[], str] = str) -> None:
+    async def wait_until(
+        self, done: Callable[[], bool], why: Callable[[], str] = lambda: ""
+    ) -> None:
         """Wait with no question open, so any answer that comes is a late one."""
         while not done():
             event = await self._next_event()

@@ -54,7 +54,7 @@ class Session:
         self.request = None
         return request
 
-    def end(self, code: StatusCode = StatusCode.OK, reason: str = "") -> None:
+    def end(self, code: StatusCode, reason: str) -> None:
         """Close the stream. A client comes back after UNAVAILABLE, and after nothing else."""
         if not self.ended.done():
             self.ended.set_result((code, reason))

@@ -74,6 +74,12 @@ class Coordinator:
     def finished(self) -> bool:
         return self.state.round >= self.settings.rounds
 
+    @property
+    def evaluation_due(self) -> bool:
+        """Whether the model of the round that has just closed should be evaluated."""
+        every = self.settings.evaluate_every
+        return self.finished or (every is not None and self.state.round % every == 0)
+
     def open(self, available: Collection[str]) -> dict[str, pb.Train]:
         """Start an attempt at the next round among at least `quorum` clients."""
         round = self.state.round + 1

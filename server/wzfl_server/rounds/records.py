@@ -1,5 +1,6 @@
 """What a run reports about each round: one line of metrics.jsonl."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -54,6 +55,8 @@ class RoundRecord:
             line["evaluation"] = vars(evaluation)
         return line
 
+
+RoundObserver = Callable[[RoundRecord], None]
 
 OWN_KEYS = frozenset(field.name for record in (RoundRecord, Traffic) for field in fields(record))
 """The keys of a line that are not the clients' metrics."""

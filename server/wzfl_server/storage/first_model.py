@@ -5,6 +5,7 @@ from pathlib import Path
 from wzfl.arrays import Tensors
 from wzfl.errors import PayloadError
 from wzfl.layout import Layout, Role, checksum
+from wzfl.pb import federation_pb2 as pb
 from wzfl_server.rounds.state import TrainingState
 from wzfl_server.storage.tensor_files import read_tensors
 
@@ -31,8 +32,10 @@ class FirstModel:
         except PayloadError as error:
             raise PayloadError(f"the client's model does not fit {self._path}: {error}") from None
 
-    def missing_roles(self, layout: Layout) -> set[Role]:
-        return {spec.role for spec in layout.specs if spec.name not in self._tensors}
+    def request(self, layout: Layout) -> pb.UploadRequest:
+        """What a client must upload."""
+        roles = {spec.role for spec in layout.specs if spec.name not in self._tensors}
+        return pb.UploadRequest(roles=[role.name for role in sorted(roles)])
 
     def complete(self, layout: Layout, uploaded: Tensors) -> tuple[TrainingState, Tensors]:
         """The state before the first round, and the frozen tensors."""
