@@ -6,19 +6,16 @@ setting gets the same first model, shares and batches. Runs that are in --out ar
 
 import argparse
 import copy
-import json
-import re
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,9 +23,9 @@ from safetensors.torch import load_file
 from torch import nn
 
 from benchmarks import fashion, workloads
+from benchmarks.processes import metrics_lines, serving
 from benchmarks.training import Training, accuracy
 from examples.pytorch import fashion_cnn
-from wzfl import WzflError
 from wzfl_client.torch import join
 
 SEEDS = (0, 1, 2)
@@ -57,25 +54,6 @@ CASES = {
     },
     **{name: Case(one) for name, one in workloads.TRAINED.items() if one.local_steps},
 }
-
-
-@contextmanager
-def serving(out: Path, *flags: str) -> Iterator[str]:
-    """Yield the address of a new server, and wait for it to finish."""
-    if out.exists():
-        raise WzflError(f"{out} holds an interrupted run: remove it")
-    command = [sys.executable, "-m", "wzfl_cli", "server", "--listen=127.0.0.1:0", f"--out={out}"]
-    # A slow machine must not change who takes part.
-    with subprocess.Popen([*command, "--deadline=3600", *flags], stderr=subprocess.PIPE) as server:
-        try:
-            assert server.stderr
-            first_line = server.stderr.readline().decode()
-            if not (address := re.search(r"listening on ([\d.:]+\d)", first_line)):
-                raise WzflError(first_line)
-            yield address[1]
-            server.communicate()
-        finally:
-            server.kill()
 
 
 def train_classifier(case: Case, data: fashion.Examples, seed: int, address: str) -> None:
@@ -130,7 +108,7 @@ def language_model_rows(out: Path) -> Iterator[str]:
             flags = ["--clients=2", f"--rounds={_LANGUAGE_ROUNDS}", "--evaluate-every=1"]
             with serving(folder, *flags, *SETTINGS[setting]) as address:
                 _together([partial(site, address, index) for index in range(2)])
-        losses = (f"{line['evaluation']['overall']['loss']:.3f}" for line in _lines(folder))
+        losses = (f"{line['evaluation']['overall']['loss']:.3f}" for line in metrics_lines(folder))
         traffic[setting] = _bytes_after_first_broadcast(folder)
         saving = traffic[UNCOMPRESSED] / traffic[setting]
         yield f"| {setting} | {', '.join(losses)} | {saving:.1f} |"
@@ -149,12 +127,8 @@ def _saved(case: Case, folder: Path) -> nn.Module:
     return model.eval()
 
 
-def _lines(folder: Path) -> list[dict[str, Any]]:
-    return list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))
-
-
 def _bytes_after_first_broadcast(folder: Path) -> int:
-    lines = _lines(folder)
+    lines = metrics_lines(folder)
     total = sum(line["uplink_bytes"] + line["downlink_bytes"] for line in lines)
     return int(total - lines[0]["downlink_bytes"])
 

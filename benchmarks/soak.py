@@ -24,6 +24,7 @@ import psutil
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
+from benchmarks.processes import WZFL, metrics_lines
 from wzfl_client import join
 
 _DIM, _ROWS, _BATCH = 500, 400, 32
@@ -94,7 +95,7 @@ class Federation:
         statuses = [self._server.wait(_HANG_SECONDS), *(c.exitcode for c in self._clients)]
         if pending or set(statuses) != {0}:
             sys.exit(f"{len(pending)} kills were left, and the exit statuses are {statuses}")
-        lines = list(map(json.loads, (self._out / "metrics.jsonl").read_text().splitlines()))
+        lines = metrics_lines(self._out)
         return Result(
             loss=self._loss(),
             rounds_recorded=[line["round"] for line in lines],
@@ -117,10 +118,9 @@ class Federation:
     def _start_server(self) -> subprocess.Popen[bytes]:
         flags = {"listen": self._address, "out": self._out, "lr": 0.05, "schedule": "cosine"}
         flags |= {"clients": self._options.clients, "rounds": self._options.rounds}
-        command = [sys.executable, "-m", "wzfl_cli", "server"]
         with (self._out / "log").open("w") as log:
             arguments = [f"--{name}={value}" for name, value in flags.items()]
-            return subprocess.Popen(command + arguments, stderr=log)
+            return subprocess.Popen([*WZFL, "server", *arguments], stderr=log)
 
     def _start_client(self, index: int) -> BaseProcess:
         client = _FORKS.Process(target=train, args=(self._address, index))

@@ -6,12 +6,10 @@ python -m benchmarks.tables joining
 
 import io
 import os
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,7 +18,8 @@ import numpy as np
 import polars as pl
 from sklearn import compose, datasets, impute, linear_model, metrics, pipeline, preprocessing
 
-WZFL = [sys.executable, "-m", "wzfl_cli"]
+from benchmarks.processes import WZFL, serving
+
 SITE_ENDS = (0, 0.1, 0.25, 0.5, 1)
 BUNDLED = {
     "breast_cancer": "logistic",
@@ -30,35 +29,22 @@ BUNDLED = {
 }
 
 
-@contextmanager
-def server(out: Path, *flags: str) -> Iterator[list[str]]:
-    """Yields the start of a client's command, once the server listens."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    command = [*WZFL, "server", "--listen", address, "--out", str(out), *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
-        assert process.stderr
-        try:
-            process.stderr.readline()
-            yield [*WZFL, "client", "--server", address, "--patience=5"]
-            process.communicate(timeout=60)
-        finally:
-            process.kill()
+def start_site(address: str, name: str, file: Path) -> subprocess.Popen[bytes]:
+    flags = [f"--server={address}", f"--name={name}", f"--data={file}", "--patience=5"]
+    return subprocess.Popen([*WZFL, "client", *flags], stderr=subprocess.DEVNULL)
 
 
 def federated(training: pl.DataFrame, test: pl.DataFrame, label: str, model: str) -> pl.Series:
     """Predictions from four uneven sites, each with its own stretch of the sorted labels."""
     ends = [round(share * len(training)) for share in SITE_ENDS]
+    ordered = training.sort(label, maintain_order=True)
     with TemporaryDirectory() as name:
         folder, sites = Path(name), []
-        with server(folder / "run", "--clients=4", "--model", model, "--label", label) as client:
+        with serving(folder / "run", "--clients=4", "--model", model, "--label", label) as address:
             for site in range(4):
                 file = folder / f"{site}.csv"
-                training.sort(label, maintain_order=True)[ends[site] : ends[site + 1]].write_csv(
-                    file
-                )
-                command = [*client, "--name", str(site), "--data", str(file)]
-                sites.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+                ordered[ends[site] : ends[site + 1]].write_csv(file)
+                sites.append(start_site(address, str(site), file))
             for process in sites:
                 process.wait(timeout=300)
         test.write_csv(folder / "test.csv")
@@ -110,12 +96,12 @@ def joining() -> None:
             with TemporaryDirectory() as name:
                 file = Path(name) / f"table.{kind}"
                 # Elsewhere, because a child's peak memory starts from its parent's.
-                subprocess.run([sys.executable, __file__, "write", str(rows), file], check=True)
+                writer = [sys.executable, "-m", "benchmarks.tables", "write", str(rows), str(file)]
+                subprocess.run(writer, check=True)
                 flags = ["--clients=1", "--rounds=1", "--model=linear", "--label=column_0"]
-                with server(Path(name) / "run", *flags) as client:
+                with serving(Path(name) / "run", *flags) as address:
                     started = time.monotonic()
-                    command = [*client, "--name=site", "--data", str(file)]
-                    site = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+                    site = start_site(address, "site", file)
                     usage = os.wait4(site.pid, 0)[2]
                     seconds, cpu = time.monotonic() - started, usage.ru_utime + usage.ru_stime
             peak = usage.ru_maxrss >> 10
