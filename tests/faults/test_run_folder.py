@@ -13,6 +13,7 @@ from support.processes import PATIENCE, wait_for
 from support.quadratic_site import point
 from support.scene import FAULTY_ROUND, SCHEMES
 from support.sites import Site
+from wzfl_client import join
 from wzfl_server.storage.checkpoint import read_checkpoint
 from wzfl_server.storage.run_folder import CHECKPOINT
 
@@ -78,6 +79,21 @@ def test_a_false_start_is_replaced_but_its_attempt_numbers_are_not(scene, federa
     federation.server(**flags, lr=0.5).succeeds()
     before, after = scene.orders["site-0"]
     assert before.attempt < after.attempt
+
+
+@pytest.mark.parametrize("mended", [np.ones(2), np.ones(3)], ids=["values", "shape"])
+def test_a_model_that_was_mended_after_a_false_start_is_the_one_trained(federation, mended):
+    flags = {"clients": 1, "rounds": 1, "scheme": "none"}
+    first = federation.server(**flags)
+    for _ in join(federation.address, "a", {"w": np.zeros(2)}):
+        break
+    first.kill()
+
+    second = federation.server(**flags)
+    for step in join(federation.address, "a", {"w": mended}):
+        step.send_parameters(step.parameters)
+    second.succeeds()
+    np.testing.assert_array_equal(federation.model()["w"], mended)
 
 
 def test_a_slow_run_is_saved_after_every_round_and_holds_nothing_of_one_site(scene, federation):

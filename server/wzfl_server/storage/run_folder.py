@@ -30,9 +30,6 @@ SUMMARY = "summary.json"
 CHECKPOINT = "checkpoint.safetensors"
 FROZEN = "frozen.safetensors"
 
-_STARTING_POINTS = {"initial_model", "schema_file"}
-"""Settings that a run has no more use for once it has taken a step."""
-
 
 class RunFolder:
     """Owns `settings.out` while it is open. `resumed` is the state of an earlier start, if any."""
@@ -146,7 +143,7 @@ class RunFolder:
         given = self._settings.model_dump(mode="json")
         changed = [name for name, value in given.items() if settings.get(name, value) != value]
         binding = [name for name in changed if name in self._settings.identity()]
-        if state.round == 0 and (binding or _STARTING_POINTS.intersection(changed)):
+        if state.round == 0 and (binding or self._starts_afresh(changed)):
             return  # a false start leaves nothing but its attempt numbers
         if binding:
             name = binding[0]
@@ -165,6 +162,13 @@ class RunFolder:
             self._frozen = read_tensors(self.path / FROZEN)[0]
         if (self.path / BEST).exists():
             self._best = json.loads(read_tensors(self.path / BEST)[1].get("best", "null"))
+
+    def _starts_afresh(self, changed: list[str]) -> bool:
+        """A run that never took a step gets its first model anew: the user may have mended it."""
+        if self._settings.model:  # sites that are still running cannot agree on a schema again
+            return "schema_file" in changed
+        metrics = self.path / METRICS
+        return not (metrics.exists() and metrics.stat().st_size)
 
     def _summarizes(self, rounds: int) -> bool:
         try:
