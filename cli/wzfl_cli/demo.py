@@ -12,7 +12,8 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 
 from wzfl.config import RunSettings
-from wzfl_cli.terminal import console, showing_progress, start_logging
+from wzfl_cli.progress import showing_progress
+from wzfl_cli.terminal import console, start_logging
 from wzfl_lab.demo.federation import DEFAULT_SCHEMES, demo_settings, run_demo
 
 

@@ -10,7 +10,8 @@ import typer
 
 from wzfl.config import RunSettings, load_settings
 from wzfl_cli.flags import with_setting_flags
-from wzfl_cli.terminal import showing_progress, start_logging
+from wzfl_cli.progress import showing_progress
+from wzfl_cli.terminal import start_logging
 from wzfl_server.server import serving, stop_on_signals
 
 log = logging.getLogger(__name__)

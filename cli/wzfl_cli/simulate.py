@@ -6,17 +6,17 @@ from typing import Annotated, Any
 import typer
 from rich.filesize import decimal
 
-from wzfl.config import given_settings
+from wzfl.config import TABLE_OPTIONS, given_settings
 from wzfl.errors import SettingsError
 from wzfl_cli.flags import with_setting_flags
-from wzfl_cli.terminal import showing_progress, start_logging
+from wzfl_cli.progress import showing_progress
+from wzfl_cli.terminal import start_logging
 from wzfl_lab.problems import PROBLEMS
 
-_OF_TABLES = ("model", "label", "target", "ignore", "categorical", "schema_file")
 _OF_SERVING = ("listen", "credentials", "insecure", "link_timeout", "deadline", "prometheus")
 
 
-@with_setting_flags(without=_OF_TABLES + _OF_SERVING)
+@with_setting_flags(without=("model", *TABLE_OPTIONS, *_OF_SERVING))
 def command(
     file: Annotated[
         Path | None, typer.Argument(metavar="RUN.toml", help="Settings; flags win over it.")

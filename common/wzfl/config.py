@@ -21,6 +21,7 @@ from wzfl.errors import SettingsError, flag
 from wzfl.schemes import check_options
 
 SCHEME_OPTIONS = ("norm_bound", "deviation_bound", "epsilon", "client_memory", "memory_cap_mib")
+TABLE_OPTIONS = ("label", "target", "ignore", "categorical", "schema_file")
 
 ADJUSTABLE = "adjustable"
 """Marks a setting that may change when a run is resumed."""
@@ -165,7 +166,7 @@ class RunSettings(BaseSettings):
     @model_validator(mode="after")
     def _check_tables(self) -> Self:
         if not self.model:
-            for name in ("label", "target", "ignore", "categorical", "schema_file"):
+            for name in TABLE_OPTIONS:
                 if getattr(self, name):
                     raise ValueError(f"{flag(name)} needs --model logistic, linear or mlp")
         elif not (self.label or "").strip():
