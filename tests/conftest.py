@@ -1,3 +1,5 @@
+"""The fixture that most tests start their processes with."""
+
 import pytest
 
 pytest.register_assert_rewrite("support")

@@ -1,3 +1,5 @@
+"""Both sides of `auto`, with no network between them."""
+
 import itertools
 
 import numpy as np

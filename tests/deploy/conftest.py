@@ -1,3 +1,5 @@
+"""The image is built once, and each test gets a network of its own."""
+
 import subprocess
 
 import pytest

@@ -1,3 +1,5 @@
+"""These tests restart servers often, so theirs are forked from a warm process."""
+
 import pytest
 
 from support.forked import QuickFederation

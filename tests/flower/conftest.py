@@ -1,3 +1,5 @@
+"""Flower with its telemetry off, and the example app."""
+
 import itertools
 import os
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""`wzfl demo`, run to its end or interrupted."""
+
 import json
 import signal
 

@@ -1,3 +1,5 @@
+"""The test problems keep the bounds and have the optima that they state."""
+
 import numpy as np
 import pytest
 

@@ -1,3 +1,5 @@
+"""The simulator, alone and beside a networked run."""
+
 import json
 
 import numpy as np

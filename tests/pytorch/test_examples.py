@@ -1,3 +1,5 @@
+"""The PyTorch page's commands and the examples, as a user runs them."""
+
 import os
 import re
 import signal

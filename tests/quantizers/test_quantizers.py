@@ -1,3 +1,5 @@
+"""The bias and the error of the papers' quantizers."""
+
 import math
 from functools import partial
 

@@ -1,3 +1,5 @@
+"""`wzfl report` on whole, unfinished and damaged run folders."""
+
 import json
 from html.parser import HTMLParser
 

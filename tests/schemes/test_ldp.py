@@ -1,3 +1,5 @@
+"""The privacy and the error of `ldp`."""
+
 import math
 from collections import Counter
 from dataclasses import dataclass

@@ -1,3 +1,5 @@
+"""Which coordinate `rcd` sends."""
+
 import struct
 from collections import Counter
 

@@ -1,3 +1,5 @@
+"""The error, the groups and the wrap alarm of `wz-sgd`."""
+
 import itertools
 import re
 import struct
