@@ -9,14 +9,13 @@ from flwr.common import log
 from flwr.common.constant import ErrorCode
 
 from wzfl.arrays import Tensors
-from wzfl.errors import PayloadError, WzflError
+from wzfl.errors import WzflError
 from wzfl.flower import KEY, Answer, Order, only_arrays, to_arrays, to_tensors, with_arrays
 from wzfl.layout import Layout, Spec
 from wzfl.schemes import ClientState
 from wzfl.terms import Terms
 from wzfl_client.replica import Replica
 from wzfl_client.responder import Contribution, reply
-from wzfl_client.step import Step
 
 # The process ends after each message, so all that must last is in `context.state`, under these.
 _MEMORY = "wzfl.memory"
@@ -84,7 +83,10 @@ def _compress(
         return content  # no difference from the server's model exists, but FedAvg can use these
     scheme = Terms.of(order.welcome, layout.dim).scheme
     own = ClientState(to_tensors(state.array_records.get(_MEMORY, ArrayRecord())))
-    coded = reply(scheme, own, order.train, _contribution(replica, trained))
+    update = replica.distance_to(trained, out=np.empty_like(replica.model))
+    # The weight and the metrics are left out: they stay in the app's own MetricRecord.
+    contribution = Contribution(update, buffers=replica.pack_changed(trained))
+    coded = reply(scheme, own, order.train, contribution)
     state[_MEMORY] = to_arrays(own.memory)
     pairs = ((received[spec.name], trained[spec.name]) for spec in layout.trained)
     traits = np.array([((new != old).any(), (new < 0).any()) for old, new in pairs])
@@ -98,17 +100,3 @@ def _fits(tensors: Tensors, layout: Layout) -> bool:
         return tensor.shape == spec.shape and np.can_cast(tensor.dtype, widest)
 
     return tensors.keys() == {spec.name for spec in layout.specs} and all(map(holds, layout.specs))
-
-
-def _contribution(replica: Replica, trained: Tensors) -> Contribution:
-    """The weight and the metrics are left out: they stay in the app's own MetricRecord."""
-    outcomes: list[Contribution | PayloadError] = []
-    parameters, buffers = (
-        {spec.name: trained[spec.name] for spec in specs}
-        for specs in (replica.layout.trained, replica.layout.buffers)
-    )
-    step = Step(0, {}, replica, np.empty_like(replica.model), outcomes.append)
-    step.send_parameters(parameters, buffers=buffers)
-    if isinstance(outcome := outcomes[0], PayloadError):
-        raise outcome
-    return outcome

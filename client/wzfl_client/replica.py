@@ -1,13 +1,15 @@
-"""A client's copy of the server's model."""
+"""A client's copy of the server's model, and how far local training has moved from it."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wzfl import exact
-from wzfl.arrays import Tensors
+from wzfl.arrays import Tensors, Vector
 from wzfl.errors import PayloadError
-from wzfl.layout import Layout, checksum
+from wzfl.layout import Layout, checksum, raw
 from wzfl.pb import federation_pb2 as pb
 from wzfl.wire import Message
 
@@ -48,3 +50,24 @@ class Replica:
         if self.checksum != update.checksum:
             raise OutOfStepError("the model's checksum is not the server's")
         self.buffers |= exact.unpack_some(self.layout.buffers, data[start:])
+
+    def distance_to(self, trained: Mapping[str, ArrayLike], out: Vector) -> Vector:
+        """The update that stands for these parameters: the model, less them."""
+        received, update = self.layout.views(self.model), self.layout.views(out)
+        with np.errstate(all="ignore"):  # what is not finite is refused later, with a reason
+            for spec in self.layout.trained:
+                # Start from the model as the user got it, or rounding would count as training.
+                start = received[spec.name].astype(spec.dtype, copy=False)
+                wide = np.float64 if spec.dtype == np.float64 else np.float32
+                np.subtract(start, spec.pick(trained), out=update[spec.name], dtype=wide)
+        return out
+
+    def pack_changed(self, tensors: Mapping[str, ArrayLike]) -> bytes:
+        """The buffers among these tensors that differ from the server's."""
+        changed = {}
+        for spec in self.layout.buffers:
+            if spec.name in tensors:
+                new = spec.pick(tensors).astype(spec.dtype, copy=False)
+                if not np.array_equal(raw(new), raw(self.buffers[spec.name])):
+                    changed[spec.name] = new
+        return exact.pack_some(self.layout.buffers, changed)

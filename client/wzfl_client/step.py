@@ -4,13 +4,11 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from wzfl import exact
 from wzfl.arrays import Tensors, Vector
 from wzfl.errors import PayloadError
-from wzfl.layout import Spec, raw
+from wzfl.layout import Spec
 from wzfl_client.replica import Replica
 from wzfl_client.responder import Contribution, Metrics, as_floats
 
@@ -81,7 +79,8 @@ class Step:
             raise PayloadError(f"the update of round {self.number} has already been sent")
         outcome: Contribution | PayloadError
         try:
-            changed = self._pack_changed(buffers or {})
+            _require_known(buffers or {}, self.replica.layout.buffers, "buffer")
+            changed = self.replica.pack_changed(buffers or {})
             outcome = Contribution(update(), float(weight), as_floats(metrics), changed)
         except PayloadError as error:
             outcome = error
@@ -93,27 +92,8 @@ class Step:
         return self.replica.layout.flatten(tensors, out=self._scratch)
 
     def _distance_to(self, parameters: Arrays) -> Vector:
-        layout = self.replica.layout
-        _require_known(parameters, layout.trained, "parameter")
-        received, update = layout.views(self.replica.model), layout.views(self._scratch)
-        with np.errstate(all="ignore"):  # what is not finite is refused later, with a reason
-            for spec in layout.trained:
-                # Start from the model as the user got it, or rounding would count as training.
-                start = received[spec.name].astype(spec.dtype, copy=False)
-                wide = np.float64 if spec.dtype == np.float64 else np.float32
-                np.subtract(start, spec.pick(parameters), out=update[spec.name], dtype=wide)
-        return self._scratch
-
-    def _pack_changed(self, buffers: Arrays) -> bytes:
-        specs = self.replica.layout.buffers
-        _require_known(buffers, specs, "buffer")
-        changed = {}
-        for spec in specs:
-            if spec.name in buffers:
-                new = spec.pick(buffers).astype(spec.dtype, copy=False)
-                if not np.array_equal(raw(new), raw(self.replica.buffers[spec.name])):
-                    changed[spec.name] = new
-        return exact.pack_some(specs, changed)
+        _require_known(parameters, self.replica.layout.trained, "parameter")
+        return self.replica.distance_to(parameters, out=self._scratch)
 
 
 def _require_known(tensors: Arrays, specs: list[Spec], kind: str) -> None:
