@@ -1,80 +1,31 @@
-"""A client's stream to the server, and getting it back when it is lost."""
+"""Reaching the server, and getting back to it when the link is lost."""
 
 import logging
 import random
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing
+from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 import grpc
 
 from wzfl.errors import CredentialsError, LinkError, SettingsError
-from wzfl.limits import quoted, require_name
+from wzfl.limits import require_name
 from wzfl.link import DEFAULT_TIMEOUT, HEALTH_CHECK, Address, keepalive_options
-from wzfl.pb import federation_pb2 as pb
-from wzfl.wire import SERVICE, Assembler, Message
 from wzfl_client.diagnosis import lasting_cause
+from wzfl_client.stream import Stream
 
 if TYPE_CHECKING:
     from wzfl.credentials import Credentials, Role
 
 log = logging.getLogger(__name__)
 
-_METHOD = f"/{SERVICE}/Join"
 _BACKOFF_SECONDS = (0.05, 5.0)
 _BACKOFF_GROWTH = 1.3
 _DOUBT_SECONDS = 2.0
 """How long a fault of the TLS setup must last before it counts as one."""
 _PROBE_SECONDS = 10.0
-_FINAL = {
-    grpc.StatusCode.FAILED_PRECONDITION,
-    grpc.StatusCode.PERMISSION_DENIED,
-    grpc.StatusCode.UNIMPLEMENTED,
-}
-
-
-class LinkLostError(LinkError):
-    """The stream ended, and a new one may work."""
-
-
-def link_error(error: grpc.RpcError) -> LinkError:
-    reason = quoted(error.details() or "")
-    if error.code() in _FINAL:
-        return LinkError(f"the server refused this client: {reason}")
-    return LinkLostError(reason)
-
-
-class Stream:
-    def __init__(self, channel: grpc.Channel, attachment_limit: int) -> None:
-        self._outbox: SimpleQueue[Message[pb.ClientFrame] | None] = SimpleQueue()
-        self._limit = attachment_limit
-        self._assembler = Assembler(pb.ServerFrame)
-        join: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(_METHOD)
-        self._call = join(self._frames())
-
-    def send(self, message: Message[pb.ClientFrame]) -> None:
-        """Queue a message. If the link is lost, the next `receive` says so."""
-        self._outbox.put(message)
-
-    def receive(self) -> Message[pb.ServerFrame]:
-        try:
-            for data in self._call:
-                if message := self._assembler.feed(data, self._limit):
-                    return message
-        except grpc.RpcError as error:
-            raise link_error(error) from None
-        raise LinkLostError("the server closed the stream")
-
-    def close(self) -> None:
-        self._outbox.put(None)
-        self._call.cancel()
-
-    def _frames(self) -> Iterator[bytes]:
-        while message := self._outbox.get():
-            yield from message.frames()
 
 
 class Dialer:
@@ -98,8 +49,8 @@ class Dialer:
             ("grpc.use_local_subchannel_pool", 1),  # clients in one process get a link each
             ("grpc.enable_http_proxy", int(not self._address.is_loopback)),
         ]
-        self.succeeded()
         self._has_succeeded = False
+        self._forget_failures()
 
     def name(self, given: str | None) -> str:
         """The client's name. With credentials it is the certificate's."""
@@ -117,23 +68,23 @@ class Dialer:
         return given
 
     def channel(self) -> grpc.Channel:
-        """A new link, for any of the server's services. Renewed credentials take effect here."""
-        if self._folder is None:
-            return grpc.insecure_channel(str(self._address), self._options)
-        tls = grpc.ssl_channel_credentials(*_load(self._folder, "site", "server").as_pem())
-        return grpc.secure_channel(str(self._address), tls, self._options)
+        """A new link for single calls to any of the server's services."""
+        if tls := self._tls():
+            return grpc.secure_channel(str(self._address), tls, self._options)
+        return grpc.insecure_channel(str(self._address), self._options)
 
-    @contextmanager
-    def open(self, attachment_limit: int) -> Iterator[Stream]:
-        with self.channel() as channel:
-            stream = Stream(channel, attachment_limit)
-            try:
-                yield stream
-            finally:
-                stream.close()
+    def open(self, attachment_limit: int) -> AbstractContextManager[Stream]:
+        """A new link with the stream that a client keeps open."""
+        connect = partial(grpc.aio.insecure_channel, str(self._address), self._options)
+        if tls := self._tls():
+            connect = partial(grpc.aio.secure_channel, str(self._address), tls, self._options)
+        return closing(Stream(connect, attachment_limit))
 
     def succeeded(self) -> None:
         self._has_succeeded = True
+        self._forget_failures()
+
+    def _forget_failures(self) -> None:
         self._away_since: float | None = None
         self._backoff = _BACKOFF_SECONDS[0]
         self._cause: str | None = None
@@ -164,6 +115,12 @@ class Dialer:
     def diagnose(self, failure: str) -> str | None:
         """The lasting cause, if any, behind the details of a failed call."""
         return lasting_cause(failure, self._folder is not None, self._probe_tls)
+
+    def _tls(self) -> grpc.ChannelCredentials | None:
+        """Read for each link, so that renewed credentials take effect."""
+        if self._folder is None:
+            return None
+        return grpc.ssl_channel_credentials(*_load(self._folder, "site", "server").as_pem())
 
     def _probe_tls(self) -> str:
         """Start a handshake that no certificate can complete, and return how it failed."""

@@ -19,11 +19,12 @@ from wzfl.pb import federation_pb2 as pb
 from wzfl.schemes import ClientState
 from wzfl.terms import Terms
 from wzfl.wire import PROTOCOL_VERSION, Message
-from wzfl_client.connection import Dialer, LinkLostError, Stream
+from wzfl_client.connection import Dialer
 from wzfl_client.privacy import PrivacyBudget
 from wzfl_client.replica import OutOfStepError, Replica
 from wzfl_client.responder import Contribution, Metrics, as_floats, excuse, is_private, reply
 from wzfl_client.step import Arrays, Step
+from wzfl_client.stream import LinkLostError, Stream
 
 log = logging.getLogger(__name__)
 

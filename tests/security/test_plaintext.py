@@ -25,8 +25,9 @@ def no_network(monkeypatch):
 
     for module, names in (
         (grpc, ["insecure_channel", "secure_channel"]),
-        (grpc.aio, ["server"]),
-        (socket, ["socket", "getaddrinfo"]),
+        (grpc.aio, ["insecure_channel", "secure_channel", "server"]),
+        (socket, ["getaddrinfo"]),
+        (socket.socket, ["bind", "connect"]),
     ):
         for name in names:
             monkeypatch.setattr(module, name, forbidden)
@@ -38,7 +39,7 @@ def start_server(address, insecure, out):
 
 
 def start_client(address, insecure, _):
-    next(iter(join(address, "a", {"w": np.zeros(1, np.float32)}, insecure=insecure)))
+    next(iter(join(address, "a", {"w": np.zeros(1, np.float32)}, insecure=insecure, patience=0)))
 
 
 @pytest.mark.parametrize("start", [start_server, start_client])

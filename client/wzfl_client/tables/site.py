@@ -13,9 +13,10 @@ from wzfl.pb import tables_pb2 as pb
 from wzfl.randomness import permutation, stream_key
 from wzfl.tables import SERVICE, Schema, Task, limits
 from wzfl.wire import PROTOCOL_VERSION
-from wzfl_client.connection import Dialer, LinkLostError, link_error
+from wzfl_client.connection import Dialer
 from wzfl_client.loop import join
 from wzfl_client.privacy import PrivacyBudget
+from wzfl_client.stream import LinkLostError, link_error
 from wzfl_client.tables.files import Dialect, read_table
 from wzfl_client.tables.inputs import Inputs, Rows, targets
 from wzfl_client.tables.network import Network
