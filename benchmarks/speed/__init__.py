@@ -1,0 +1,1 @@
+"""Time and memory, beside Flower and EDEN in the same run."""
