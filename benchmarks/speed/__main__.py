@@ -4,9 +4,10 @@ import argparse
 import multiprocessing
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -16,6 +17,7 @@ from benchmarks.speed.federation import Case, Result
 
 Rows = Iterator[tuple[str, ...]]
 
+SYSTEMS = ("wzfl", "flower")
 CASES = {
     1_000: Case(1_000, rounds=1_000),
     1_000_000: Case(1_000_000, rounds=100),
@@ -38,7 +40,9 @@ def against_peers() -> Rows:
     thin = Case(1_000_000, rounds=12, thin_links=True)
     times = [thin.run().round_seconds, replace(thin, rounds=5).run("flower").round_seconds]
     yield _versus("Round at 20 Mbit/s down and 5 up, d = 1,000,000", times, "s", 15)
-    yield _versus("Launch to first round", [r.launch_seconds for r in _both(1_000)], "s", 1)
+    short = Case(1_000, rounds=5)
+    launches = [[short.run(system).launch_seconds for system in SYSTEMS] for _ in range(5)]
+    yield _versus("Launch to first round", map(median, zip(*launches, strict=True)), "s", 1)
 
 
 def scale() -> Rows:
@@ -100,8 +104,8 @@ def starting() -> Rows:
 
 
 @cache
-def _both(dim: int) -> tuple[Result, Result]:
-    return CASES[dim].run(), CASES[dim].run("flower")
+def _both(dim: int) -> list[Result]:
+    return [CASES[dim].run(system) for system in SYSTEMS]
 
 
 def _apart(measure: Callable[..., float], *arguments: Any, **options: Any) -> float:
@@ -110,7 +114,7 @@ def _apart(measure: Callable[..., float], *arguments: Any, **options: Any) -> fl
         return pool.apply(measure, arguments, options)
 
 
-def _versus(case: str, pair: Any, unit: str, target: float) -> tuple[str, ...]:
+def _versus(case: str, pair: Iterable[float], unit: str, target: float) -> tuple[str, ...]:
     ours, peer = pair
     verdict = f"{target}" if peer / ours >= target else f"{target}, missed"
     return case, f"{_figure(ours)} {unit}", f"{_figure(peer)} {unit}", f"{peer / ours:.1f}", verdict

@@ -60,7 +60,8 @@ class Case:
                 environment["SITE_CREDENTIALS"] = f"{folder}/keys/sites"
             launched = time.monotonic()
             server = _Process(stack, command, environment)
-            _wait_for_port(port, server)  # Flower's clients do not retry
+            if system == "flower":  # its clients cannot start before their server
+                _wait_for_port(port, server)
             sites = []
             each = self.clients // self.processes
             for first in range(0, self.clients, each):

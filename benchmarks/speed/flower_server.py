@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 from flwr.common import ndarrays_to_parameters
-from flwr.server import ServerConfig, start_server
+from flwr.server import Server, ServerConfig, SimpleClientManager, start_server
 from flwr.server.strategy import FedAvg
 
 
@@ -15,7 +15,9 @@ def main(address: str, dim: int, clients: int, rounds: int) -> None:
         fraction_evaluate=0,
         initial_parameters=ndarrays_to_parameters([np.zeros(dim, np.float32)]),
     )
-    start_server(server_address=address, config=ServerConfig(rounds), strategy=strategy)
+    server = Server(client_manager=SimpleClientManager(), strategy=strategy)
+    server.set_max_workers(clients)  # or, on few cores, it would serve the clients in two waves
+    start_server(server_address=address, server=server, config=ServerConfig(rounds))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`wzfl server`."""
 
 import asyncio
+import gc
 import logging
 from contextlib import ExitStack
 from pathlib import Path
@@ -25,6 +26,7 @@ def command(
     **flags: Any,
 ) -> None:
     settings = load_settings(file, flags)
+    gc.freeze()  # loading the scheme leaves so many objects that each full collection would stall
     start_logging(log_format=settings.log_format)
     asyncio.run(_serve(settings))
 
