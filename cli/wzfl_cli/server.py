@@ -43,4 +43,6 @@ async def _serve(settings: RunSettings) -> None:
             summary = await server.run(observers)
     if clipped := summary["totals"]["clipped"]:
         log.warning("%d updates were longer than --norm-bound and were clipped", clipped)
+    if settings.best_by and not summary["best"]:
+        log.warning("no best model was kept: no evaluation had the metric of %s", settings.best_by)
     log.info("finished: the model is in %s", settings.out)

@@ -60,3 +60,9 @@ def test_a_client_with_another_protocol_version_is_refused(federation):
         pytest.raises(grpc.RpcError, match=r"version 99 .* install the same wzfl"),
     ):
         next(channel.stream_stream(f"/{SERVICE}/Join")(frames()))
+
+
+def test_a_best_metric_that_no_client_reports_is_named(federation):
+    server = federation.server(clients=1, scheme="none", rounds=1, best_by="max:f1")
+    federation.site(0).succeeds()
+    server.says("no evaluation had the metric of max:f1")
