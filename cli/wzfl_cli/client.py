@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from wzfl.errors import SettingsError
-from wzfl.link import DEFAULT_ADDRESS
+from wzfl.link import DEFAULT_ADDRESS, DEFAULT_PATIENCE
 from wzfl_cli.table_flags import Decimal, Encoding
 from wzfl_cli.terminal import start_logging
 from wzfl_client import PrivacyBudget
@@ -38,7 +38,9 @@ def command(
     insecure: Annotated[
         bool, Option("--insecure", help="Allow plaintext to an address other than loopback.")
     ] = False,
-    patience: Annotated[float, Option(help="Seconds to keep trying the server.", min=0)] = 3600,
+    patience: Annotated[
+        float, Option(help="Seconds to keep trying the server.", min=0)
+    ] = DEFAULT_PATIENCE,
     epsilon: Annotated[float | None, Option(help="The most privacy loss a message.")] = None,
     total_epsilon: Annotated[float | None, Option(help="The most privacy loss in all.")] = None,
     ledger: Annotated[Path | None, Option(help="The file that keeps the loss so far.")] = None,

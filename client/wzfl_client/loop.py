@@ -47,7 +47,7 @@ def join(
     privacy: PrivacyBudget | None = None,
     credentials: str | Path | None = None,
     insecure: bool = False,
-    patience: float = 3600.0,
+    patience: float = link.DEFAULT_PATIENCE,
     link_timeout: float = link.DEFAULT_TIMEOUT,
 ) -> "Membership":
     """Take part in the run at `server` (HOST:PORT). Iterate over the result, a `Step` a round.

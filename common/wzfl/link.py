@@ -12,6 +12,8 @@ DEFAULT_TIMEOUT = 120.0
 
 HEALTH_SERVICE = "grpc.health.v1.Health"
 HEALTH_CHECK = f"/{HEALTH_SERVICE}/Check"
+DEFAULT_PATIENCE = 3600.0
+"""Seconds that a client keeps trying while its server is away."""
 
 ChannelOptions = list[tuple[str, int]]
 

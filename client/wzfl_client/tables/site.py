@@ -9,6 +9,7 @@ import grpc
 import numpy as np
 
 from wzfl.errors import LinkError, PrivacyError, SettingsError, TableError
+from wzfl.link import DEFAULT_PATIENCE
 from wzfl.pb import tables_pb2 as pb
 from wzfl.randomness import permutation, stream_key
 from wzfl.tables import SERVICE, Schema, Task, limits
@@ -81,7 +82,7 @@ def train(
     privacy: PrivacyBudget | None = None,
     credentials: Path | None = None,
     insecure: bool = False,
-    patience: float = 3600.0,
+    patience: float = DEFAULT_PATIENCE,
 ) -> dict[str, float]:
     """Take part to the end. Returns the final model's scores on the held-out rows, if any."""
     dialer = Dialer(server, insecure, patience, credentials=credentials)
