@@ -19,6 +19,8 @@ from wzfl_server.server import Server, serving, stop_on_signals
 
 DEFAULT_SCHEMES = ("auto", "wz-sgd", "none")
 
+_DEFAULT_BITS = {"auto": 1}
+"""With 2 down, the rates of a real model. Left alone, one as small as this would get more."""
 _NORM_BOUND = 0.6
 _DEVIATION_OF_EIGHT = 0.2
 """Sigma with 8 sites. It grows as the square root of their number, since their shards shrink."""
@@ -28,9 +30,11 @@ def demo_settings(
     scheme: str, clients: int, rounds: int, bits: float | None, out: Path
 ) -> RunSettings:
     """Settings that are known to suit the model before any process is started."""
+    bits = _DEFAULT_BITS.get(scheme) if bits is None else bits
     spread = math.sqrt(max(clients / 8, 1))
     bounded = {"norm_bound": _NORM_BOUND * spread}
     options: dict[str, dict[str, float]] = {
+        "auto": {"downlink_bits": 2},
         "wz-sgd": bounded | {"deviation_bound": _DEVIATION_OF_EIGHT * spread},
         "ratq": bounded,
         "ldp": bounded | {"epsilon": 8, "lr": 0.1},
