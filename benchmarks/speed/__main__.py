@@ -40,9 +40,7 @@ def against_peers() -> Rows:
     thin = Case(1_000_000, rounds=12, thin_links=True)
     times = [thin.run().round_seconds, replace(thin, rounds=5).run("flower").round_seconds]
     yield _versus("Round at 20 Mbit/s down and 5 up, d = 1,000,000", times, "s", 15)
-    short = Case(1_000, rounds=5)
-    launches = [[short.run(system).launch_seconds for system in SYSTEMS] for _ in range(5)]
-    yield _versus("Launch to first round", map(median, zip(*launches, strict=True)), "s", 1)
+    yield _versus("Launch to first round", [r.launch_seconds for r in _both(1_000)], "s", 1)
 
 
 def scale() -> Rows:
@@ -66,7 +64,7 @@ def codecs() -> Rows:
     cases: dict[str, tuple[Callable[..., float], dict[str, Any]]] = {
         "Copying memory": (codec.copy, {}),
         "Writing a checkpoint": (codec.checkpoint, {}),
-        **{f"`auto`, {bits} bit": (codec.ours, {"bits": bits}) for bits in (0.05, 1, 8)},
+        **{f"`auto`, `--bits {bits}`": (codec.ours, {"bits": bits}) for bits in (0.05, 1, 8)},
         "`auto`, Wyner-Ziv rounds": (codec.ours, {"bits": 2, "clients": 16, "spread": 0.02}),
         "`wz-sgd`": (
             codec.ours,
@@ -105,7 +103,10 @@ def starting() -> Rows:
 
 @cache
 def _both(dim: int) -> list[Result]:
-    return [CASES[dim].run(system) for system in SYSTEMS]
+    """The median of each figure. A small case is over so soon that one run is mostly luck."""
+    repeats = 5 if dim <= 1_000 else 1
+    pairs = [[CASES[dim].run(system) for system in SYSTEMS] for _ in range(repeats)]
+    return [Result(*map(median, zip(*runs, strict=True))) for runs in zip(*pairs, strict=True)]
 
 
 def _apart(measure: Callable[..., float], *arguments: Any, **options: Any) -> float:
