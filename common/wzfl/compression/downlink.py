@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from wzfl.arrays import Vector
+from wzfl.arrays import Tensors, Vector
 from wzfl.compression import codec
 from wzfl.compression.subset import Subset, preamble
+from wzfl.compression.subset.feedback import LONGEST_CORRECTION, with_feedback
+from wzfl.compression.subset.guard import codec_error
 from wzfl.errors import PayloadError, SettingsError
 from wzfl.model.optimizers import StepSizes
 from wzfl.randomness import EVERYONE, stream_key
@@ -13,8 +15,13 @@ from wzfl.randomness import EVERYONE, stream_key
 class Downlink:
     """A broadcast is a `header` of step sizes, and then the used slots of the subset."""
 
-    def __init__(self, subset: Subset, budget_bits: int, has_ball: bool, seed: int) -> None:
-        self._subset, self._seed = subset, seed
+    def __init__(
+        self, subset: Subset, budget_bits: int, has_ball: bool, seed: int, feeds_back: bool
+    ) -> None:
+        self._subset, self._seed, self._feeds_back = subset, seed, feeds_back
+        growth = 1 + LONGEST_CORRECTION**2 if feeds_back else 1
+        self.error = (1 + codec_error(budget_bits / subset.size)) * growth - 1
+        """The variance that a broadcast adds to the mean, over its energy."""
         self._header_bytes = 4 * (4 if has_ball else 3 if subset.sampled else 2)
         self._budget = (budget_bits + 7) // 8 - self._header_bytes
         self._least = codec.least_bits(subset.size) // 8
@@ -35,10 +42,20 @@ class Downlink:
             raise PayloadError("the broadcast is truncated")
         return StepSizes(*np.frombuffer(header, "<f4").tolist()), coded
 
-    def encode(self, values: Vector, round: int, attempt: int) -> bytes:
+    def encode(
+        self, mean: Vector, round: int, attempt: int, state: Tensors
+    ) -> tuple[bytes, Vector]:
+        """The payload, and what `decode` makes of it. `mean` may be overwritten."""
         thinning, key = self._keys(round, attempt)
-        head, values, *_ = preamble.write(values, self._subset, self._budget, self._least, thinning)
-        return head + codec.encode(values, 8 * (self._budget - len(head)), key)
+
+        def code(values: Vector) -> tuple[bytes, Vector]:
+            head, body, *_ = preamble.write(
+                values, self._subset, self._budget, self._least, thinning
+            )
+            payload = head + codec.encode(body, 8 * (self._budget - len(head)), key)
+            return payload, self.decode(payload, round, attempt)
+
+        return with_feedback(code, mean, self._subset, state) if self._feeds_back else code(mean)
 
     def decode(self, payload: bytes, round: int, attempt: int) -> Vector:
         if len(payload) > self._budget:

@@ -15,6 +15,8 @@ from wzfl.arrays import Tensors, Vector
 
 SECOND_MOMENT_DECAY = 0.99
 EPSILON = 1e-8
+SGD_LEAD = 0.3
+"""Under SGD, the share of a client's last update that it sends beside its moving average."""
 _LARGEST_SQUARABLE = 1e17
 _WIDEST_SPREAD, _FAINT_SPREAD = 32, 4
 """The most that a second moment may be, over what is usual for its coordinate's scale."""
@@ -69,7 +71,7 @@ def sgd(decay: float, smoothing: float = 0) -> Optimizer:
     def update(gradient: Gradient, moments: Tensors, round: int) -> Direction:
         return Direction(gradient.at, gradient.values * gradient.gains)
 
-    return Optimizer(update, reach=1 / (1 - smoothing))
+    return Optimizer(update, reach=1 / (1 - (1 - SGD_LEAD) * smoothing))
 
 
 def momentum(decay: float, smoothing: float = 0) -> Optimizer:

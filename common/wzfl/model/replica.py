@@ -117,7 +117,8 @@ class Replica:
     @cached_property
     def _guard(self) -> "Guard":
         assert self.subset
-        return self.config.create_guard(self.subset, self.reach, self.state)
+        error = self._downlink.error if self._downlink else 0
+        return self.config.create_guard(self.subset, error, self.reach, self.state)
 
     def _step_on_subset(
         self, subset: "Subset", mean: Vector, round: int, attempt: int, lr: float, clients: int
@@ -127,8 +128,7 @@ class Replica:
         self._guard.observe(slots)
         slots, coded, push = slots[: subset.used], b"", self._guard.push(clients)
         if self._downlink:
-            coded = self._downlink.encode(slots, round, attempt)
-            slots = self._downlink.decode(coded, round, attempt)
+            coded, slots = self._downlink.encode(slots, round, attempt, self.state)
         step = self._open(subset, slots, push, round)
         factor, largest_gain = self._guard.limit(step.values, step.probes, clients, round, lr)
         self.figures["step_factor"] = factor

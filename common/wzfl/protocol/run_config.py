@@ -21,7 +21,9 @@ LEAST_DEFAULT_BUDGET = 16_384
 """Small models get 2 KiB, which is about what their messages' envelopes cost under Flower."""
 _DOWNLINK_BITS_PER_VALUE = 2
 _LEAST_STATEFUL = 256
-_SMOOTHING = {"momentum": 0.7, "nesterov": 0.7, "adam": 0.5, "yogi": 0.5}
+_SMOOTHING = {"momentum": 0.7, "nesterov": 0.7, "adam": 0.8, "yogi": 0.8}
+_COARSE_RATE = 1.5
+"""Below so many bits a slot, a broadcast's noise is worth feeding back."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ class RunConfig:
     def of(cls, settings: "RunSettings", layout: Layout) -> Self:
         """The config for this model, or a `SettingsError` if the settings cannot suit it."""
         dim, is_auto = layout.dim, settings.scheme == "auto"
-        if is_auto and not (settings.bits or settings.budget_bits):
+        is_default = is_auto and not (settings.bits or settings.budget_bits)
+        if is_default:
             budget = max(budget_for(DEFAULT_BITS, dim), LEAST_DEFAULT_BUDGET)
         else:
             budget = choose_budget(settings.scheme, dim, settings.bits, settings.budget_bits)
@@ -67,6 +70,9 @@ class RunConfig:
             budget = private_sum.pop("budget_bits")
         size = min(dim, max(budget // private_sum.get("symbol_bits", 1), 1)) if is_auto else dim
         downlink = _downlink_budget(settings, dim, size)
+        if is_default and _sits_out_most_rounds(settings):
+            budget = max(budget_for(2 * DEFAULT_BITS, dim), budget)
+            size = min(dim, budget)
         if downlink and size < dim:
             size = min(size, downlink)
         stateful = bool(downlink) and _LEAST_STATEFUL <= size < dim and _can_remember(settings)
@@ -125,17 +131,21 @@ class RunConfig:
         shared |= {"dim": layout.dim, "subset": subset, "options": self.scheme_options}
         if not self.stateful_sample:
             return SubsetScheme(**shared)
-        at_rest = self.optimizer != "sgd"
-        return StatefulSubsetScheme(**shared, smoothing=self.smoothing, starts_at_rest=at_rest)
+        is_momentum = self.optimizer != "sgd"
+        return StatefulSubsetScheme(**shared, smoothing=self.smoothing, is_momentum=is_momentum)
 
     def create_downlink(self, subset: "Subset | None") -> "Downlink | None":
         if self.downlink_budget is None or subset is None:
             return None
         from wzfl.compression.downlink import Downlink
 
-        return Downlink(subset, self.downlink_budget, bool(self.ball_radius), self.seed)
+        is_coarse = subset.sampled and self.downlink_budget < _COARSE_RATE * subset.size
+        feeds_back = is_coarse and not self.stateful_sample
+        return Downlink(subset, self.downlink_budget, bool(self.ball_radius), self.seed, feeds_back)
 
-    def create_guard(self, subset: "Subset", reach: float, state: Tensors) -> "Guard":
+    def create_guard(
+        self, subset: "Subset", downlink_error: float, reach: float, state: Tensors
+    ) -> "Guard":
         from wzfl.compression.subset.guard import Guard, codec_error
 
         of_one_client = codec_error(self.budget_bits / subset.size)
@@ -149,8 +159,7 @@ class RunConfig:
                 return relative_error(self.symbol_bits, clients)
             return of_one_client / clients
 
-        downlink = codec_error(self.downlink_budget / subset.size) if self.downlink_budget else 0
-        return Guard(subset, uplink_error, downlink, reach, state)
+        return Guard(subset, uplink_error, downlink_error, reach, state)
 
 
 def _downlink_budget(settings: "RunSettings", dim: int, subset_size: int) -> int | None:
@@ -159,6 +168,11 @@ def _downlink_budget(settings: "RunSettings", dim: int, subset_size: int) -> int
     if not scheme_class(settings.scheme).compresses_downlink:
         return None
     return _DOWNLINK_BITS_PER_VALUE * max(subset_size, LEAST_DEFAULT_BUDGET)
+
+
+def _sits_out_most_rounds(settings: "RunSettings") -> bool:
+    """Such a client gets every broadcast but seldom replies, so a longer reply adds few bytes."""
+    return 2 * settings.clients_per_round <= settings.clients and not settings.sums_in_private
 
 
 def _can_remember(settings: "RunSettings") -> bool:
@@ -171,5 +185,5 @@ def _can_remember(settings: "RunSettings") -> bool:
 def _smoothing(settings: "RunSettings", share: float) -> float:
     if settings.optimizer in _SMOOTHING:
         return min(_SMOOTHING[settings.optimizer], settings.momentum)
-    # Without a first moment nothing makes up for the lag, which only a thin sample is worth.
-    return 0.3 if share > 0.2 else 0.5
+    # Without a first moment some lag remains, which only a thin sample is worth.
+    return 0.4 if share > 0.2 else 0.7

@@ -25,7 +25,7 @@ _CYCLE = 8
 """Rounds until the phases are drawn anew. A longer rhythm could resonate with momentum."""
 _BITS_A_SURPRISE, _LEAST_FILL = 6, 0.65
 """Zeros that come and go lengthen the clients' preambles, so fewer slots are then used."""
-_LEAST_CHANCE, _LEAST_EQUALIZED_CHANCE = 0.1, 0.65
+_LEAST_CHANCE = 0.1
 """Over the average chance."""
 _TENSOR_SLOTS = 16
 """Even the smallest and quietest tensor gets about so many, if they are a tenth of all at most."""
@@ -34,7 +34,7 @@ _TENSOR_SLOTS = 16
 class Sample(Subset):
     """The slots are this round's draw, a few empty ones, and then the last round's probes.
 
-    If `equalized`, all tensors are drawn alike, and each coordinate has a scale of its own.
+    If `equalized`, a quiet tensor is drawn like a usual one, and each coordinate has its own scale.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class Sample(Subset):
         self._matrices, self._capacity = view_as_matrices(shapes), size - self.probe_count
         fair_share = min(_TENSOR_SLOTS, size / 10 / len(shapes))
         self._least_chances = np.maximum(
-            (_LEAST_EQUALIZED_CHANCE if equalized else _LEAST_CHANCE) * size / self.dim,
+            _LEAST_CHANCE * size / self.dim,
             fair_share / np.diff(self.starts).clip(1),
         ).astype(np.float32)
         self._seed, self._equalized = seed, equalized
@@ -153,7 +153,7 @@ class Sample(Subset):
         key = stream_key(self._seed, cycle, 0, EVERYONE, "subset")
         phases = sampling.phases(key, scales[0].size, scales[1].size, turns)
         tensors = self._energies.tensors
-        boosts = 1 / np.sqrt(tensors) if self._equalized else np.ones_like(tensors)
+        boosts = 1 / np.sqrt(tensors.clip(max=1)) if self._equalized else np.ones_like(tensors)
         design = Design(
             self._matrices, boosts.astype(np.float32), self._least_chances, *scales, *phases
         )

@@ -37,8 +37,8 @@ class StatefulSubsetScheme(Scheme):
     options: dict[str, Any]
     smoothing: float
     """The decay of each client's moving average."""
-    starts_at_rest: bool
-    """Whether the averages of the first round start from zero, as the optimizer's velocity does."""
+    is_momentum: bool
+    """Whether that average stands for part of the optimizer's momentum."""
 
     def __post_init__(self) -> None:
         self._inner = SubsetScheme(
@@ -67,9 +67,8 @@ class StatefulSubsetScheme(Scheme):
         (counted, mode), plan, memory = _read_mark(plan), _unmarked(plan), state.memory
         if not counted:  # that update may have been wild, and must not linger in an average
             memory.clear()
-        if self.smoothing:
-            at_rest = self.starts_at_rest and plan.round == 1
-            values = take_smoothed(self.subset, update, self.smoothing, plan.round, memory, at_rest)
+        if decay := self.smoothing:
+            values = take_smoothed(self.subset, update, decay, self.is_momentum, plan.round, memory)
         else:
             values = self.subset.take(update)
 
