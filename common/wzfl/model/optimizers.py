@@ -29,13 +29,19 @@ class Gradient(NamedTuple):
 
     at: Coordinates
     values: Vector
-    gains: Vector | float = 1
-    """What each value is multiplied by, to stand for the rounds in which it is not drawn."""
+    """Each has been divided by its chance, to stand for the rounds in which it is not drawn."""
     chances: Vector | float = 1
+    least_chance: float = 0
+    """A value whose chance is lower has been divided by this instead."""
     scales: Vector | None = None
     """If each coordinate has its own: how large its value should be, up to a common factor."""
     faint: NDArray[np.bool_] | bool = False
     """Whether that scale lies far below those of its tensor."""
+
+    def squares(self) -> Vector:
+        """Of the values as they were before the division."""
+        squares: Vector = self.values * np.maximum(self.chances, self.least_chance, dtype="f4")
+        return np.square(squares, out=squares)
 
 
 class Direction(NamedTuple):
@@ -58,7 +64,8 @@ class StepSizes(NamedTuple):
 
 class Optimizer(NamedTuple):
     update: Callable[[Gradient, Tensors, int], Direction]
-    """From a gradient, the moments and the round (from 1). The moments change in place."""
+    """From a gradient, the moments and the round (from 1). The moments change in place,
+    and the direction may be the gradient's own array."""
     moments: tuple[str, ...] = ()
     """Each is a vector that starts at zero."""
     reach: float = 1
@@ -69,7 +76,7 @@ def sgd(decay: float, smoothing: float = 0) -> Optimizer:
     """The clients' averages act as momentum here, which only widens the range of stable steps."""
 
     def update(gradient: Gradient, moments: Tensors, round: int) -> Direction:
-        return Direction(gradient.at, gradient.values * gradient.gains)
+        return Direction(gradient.at, gradient.values)
 
     return Optimizer(update, reach=1 / (1 - (1 - SGD_LEAD) * smoothing))
 
@@ -85,7 +92,7 @@ def nesterov(decay: float, smoothing: float = 0) -> Optimizer:
 def adam(decay: float, smoothing: float = 0) -> Optimizer:
     def second_moment(second: Vector, gradient: Gradient) -> None:
         second *= SECOND_MOMENT_DECAY
-        squares: Vector = np.square(gradient.values)
+        squares = gradient.squares()
         squares /= gradient.chances
         add_at(second, gradient.at, squares * np.float32(1 - SECOND_MOMENT_DECAY))
 
@@ -94,7 +101,7 @@ def adam(decay: float, smoothing: float = 0) -> Optimizer:
 
 def yogi(decay: float, smoothing: float = 0) -> Optimizer:
     def second_moment(second: Vector, gradient: Gradient) -> None:
-        squares, before = np.square(gradient.values), second[gradient.at]
+        squares, before = gradient.squares(), second[gradient.at]
         change = np.sign(squares - before) * squares / gradient.chances
         # A rarely drawn coordinate takes a long step, which must not take it past its target.
         after = before + (1 - SECOND_MOMENT_DECAY) * change
@@ -113,7 +120,9 @@ def add_at(vector: Vector, at: Coordinates, values: Vector) -> None:
     if isinstance(at, slice):
         vector[at] += values
     else:
-        np.add.at(vector, at, values)
+        from wzfl.compression.subset.sampling import scatter_add  # only a sample loads kernels
+
+        scatter_add(vector, at, values)
 
 
 def _with_velocity(decay: float, smoothing: float, on_new: float, on_old: float) -> Optimizer:
@@ -122,7 +131,7 @@ def _with_velocity(decay: float, smoothing: float, on_new: float, on_old: float)
     stored = (decay - smoothing) / (decay * (1 - smoothing)) if smoothing else 1
 
     def update(gradient: Gradient, moments: Tensors, round: int) -> Direction:
-        velocity, values = moments["velocity"], gradient.values * gradient.gains
+        velocity, values = moments["velocity"], gradient.values
         step = velocity * np.float32(on_old)
         add_at(step, gradient.at, values * np.float32(on_new))
         velocity *= decay

@@ -130,7 +130,7 @@ class Replica:
         if self._downlink:
             coded, slots = self._downlink.encode(slots, round, attempt, self.state)
         step = self._open(subset, slots, push, round)
-        factor, largest_gain = self._guard.limit(step.values, step.probes, clients, round, lr)
+        factor, largest_gain = self._guard.limit(step.probes, clients, round, lr)
         self.figures["step_factor"] = factor
         self._move(*step.finish(largest_gain), round, lr * factor)
         return StepSizes(lr * factor, push, largest_gain), coded

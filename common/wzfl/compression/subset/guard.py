@@ -69,10 +69,8 @@ class Guard:
         if (probes := self._meter.probes) is not None:
             self._meter.observe(self._subset.read_probes(mean, probes))
 
-    def limit(
-        self, values: Vector, probes: Probes | None, clients: int, round: int, lr: float
-    ) -> Limits:
-        """The limits of the step that these values make, before their probes are pushed."""
+    def limit(self, probes: Probes | None, clients: int, round: int, lr: float) -> Limits:
+        """The limits of the step in which these probes are about to be pushed."""
         if probes is None:
             return Limits()
         subset, push = self._subset, self.push(clients)
@@ -83,11 +81,9 @@ class Guard:
         largest_gain = 1 / (factor * growth * feedback) if feedback else math.inf
         limits = Limits(factor, max(largest_gain, subset.dim / subset.size, probes.usual_gain))
 
-        chances = subset.chances[probes.slots] if subset.sampled else np.ones(probes.slots.size)
-        chances, probed = chances.astype(np.float64), values[probes.slots].astype(np.float64)
-        pushes = probed * probes.signs * push
-        steps = lr * factor * np.minimum(1 / chances, limits.largest_gain)
-        self._meter.record(probes.slots, probed, pushes, steps, noise_weights(chances), factor)
+        pushes, weights = probes.values * probes.signs * push, noise_weights(probes.chances)
+        steps = lr * factor * np.minimum(1 / probes.chances, limits.largest_gain)
+        self._meter.record(probes.slots, probes.values, pushes, steps, weights, factor)
         self._warn_if_short(round, factor)
         return limits
 

@@ -18,6 +18,9 @@ _EXACT_SHARE = 0.8
 
 class Probes(NamedTuple):
     slots: Integers
+    values: Floats
+    """In the update's own units."""
+    chances: Floats
     signs: Vector
     usual_gain: float
     """The mean of one over the chance, over all coordinates, each weighted by its energy."""
@@ -26,17 +29,22 @@ class Probes(NamedTuple):
 
 
 def choose_probes(values: Vector, subset: Subset, key: np.uint64) -> Probes:
-    """Those that add the most noise, given the trained slots in the update's own units.
+    """Those that add the most noise, given a sample's trained slots or the whole update.
 
     If training starts to diverge anywhere, however small that part is, the probes soon lie in it.
     """
     count = min(subset.probe_count, values.size)
-    slots, chances = np.arange(count), subset.chances if subset.sampled else values[:0]
-    energy, stepped, probed = _find_noisiest(values, chances, slots, np.zeros(count))
+    slots, ones = np.arange(count), np.ones(count, np.float32)
+    scales, chances = (subset.scales, subset.chances) if subset.sampled else (ones, ones)
+    energy, stepped, probed = _find_noisiest(values, scales, chances, subset.sampled, slots)
+    if subset.sampled:
+        scales, chances = scales[slots], chances[slots]
     signs = 1 - 2 * (words(key, count) & np.uint64(1)).astype(np.float32)
-    if not 0 < energy <= stepped < math.inf:
-        return Probes(slots, signs, 1, 0)
-    return Probes(slots, signs, stepped / energy, probed / stepped)
+    usual_gain, share = (
+        (stepped / energy, probed / stepped) if 0 < energy <= stepped < math.inf else (1, 0)
+    )
+    own = np.multiply(values[slots], scales, dtype=np.float64)
+    return Probes(slots, own, chances.astype(np.float64), signs, usual_gain, share)
 
 
 def noise_weights(chances: Floats) -> Floats:
@@ -44,27 +52,31 @@ def noise_weights(chances: Floats) -> Floats:
     return np.sqrt(1 - _EXACT_SHARE * chances) / chances
 
 
-@kernel(
-    types.UniTuple(types.float64, 3)(FLOATS_IN, FLOATS_IN, types.int64[::1], types.float64[::1])
-)
+@kernel(types.UniTuple(types.float64, 3)(*[FLOATS_IN] * 3, types.boolean, types.int64[::1]))
 def _find_noisiest(
-    values: Vector, chances: Vector, slots: Integers, noises: Floats
+    values: Vector, scales: Vector, chances: Vector, sampled: bool, slots: Integers
 ) -> tuple[float, float, float]:
     """Probe k is the noisiest of the slots that are k modulo the number of probes.
 
     Returns the energy of the update that the slots stand for, of their step, and of its probes.
     """
-    energy = stepped = probed = 0.0
-    for first in range(0, values.size, max(slots.size, 1)):
-        for probe in range(min(slots.size, values.size - first)):
-            slot = np.uint64(first + probe)
-            chance = np.float64(chances[slot]) if chances.size else 1.0
-            step = values[slot] / chance
-            energy, stepped = energy + step * step * chance, stepped + step * step
+    count = slots.size
+    # A sum for each probe lets the loop vectorize.
+    energies, steps, noises = np.zeros(count), np.zeros(count), np.zeros(count)
+    for first in range(0, values.size, max(count, 1)):
+        start = first if sampled else 0  # or they are all 1, and only `count` are given
+        own_values = values[first : first + count]
+        own_scales, own_chances = scales[start : start + count], chances[start : start + count]
+        for probe in range(own_values.size):
+            chance = np.float64(own_chances[probe])
+            step = own_values[probe] * (own_scales[probe] / chance)
+            energies[probe] += step * step * chance
+            steps[probe] += step * step
             noise = step * step * (1 - _EXACT_SHARE * chance)
-            if noise > noises[probe]:
-                slots[probe], noises[probe] = slot, noise
-    for probe in range(slots.size):
-        chance = np.float64(chances[slots[probe]]) if chances.size else 1.0
-        probed += noises[probe] / (1 - _EXACT_SHARE * chance)
+            slots[probe] = first + probe if noise > noises[probe] else slots[probe]
+            noises[probe] = max(noise, noises[probe])
+    energy = stepped = probed = 0.0
+    for probe in range(count):
+        energy, stepped = energy + energies[probe], stepped + steps[probe]
+        probed += noises[probe] / (1 - _EXACT_SHARE * chances[slots[probe] if sampled else probe])
     return energy, stepped, probed

@@ -27,12 +27,16 @@ _BITS_A_SURPRISE, _LEAST_FILL = 6, 0.65
 """Zeros that come and go lengthen the clients' preambles, so fewer slots are then used."""
 _LEAST_CHANCE = 0.1
 """Over the average chance."""
+_RARE_ZEROS = 2**14
+"""One zero in so many slots may be chance, and is not worth a bit for each coordinate."""
 _TENSOR_SLOTS = 16
 """Even the smallest and quietest tensor gets about so many, if they are a tenth of all at most."""
 
 
 class Sample(Subset):
     """The slots are this round's draw, a few empty ones, and then the last round's probes.
+
+    The next round's draw is made when it is first needed, and overwrites this one's arrays.
 
     If `equalized`, a quiet tensor is drawn like a usual one, and each coordinate has its own scale.
     """
@@ -54,6 +58,9 @@ class Sample(Subset):
             fair_share / np.diff(self.starts).clip(1),
         ).astype(np.float32)
         self._seed, self._equalized = seed, equalized
+        # Fresh arrays for each draw would cost more in page faults than the draw does.
+        self._indices = np.empty(size + sampling.SPARE_SLOTS, np.uint32)
+        self._floats = np.empty((2, self._indices.size), np.float32)
 
     @property
     def arrays(self) -> dict[str, tuple[type[Any], int]]:
@@ -105,10 +112,9 @@ class Sample(Subset):
         slots = slice(self._capacity, self._capacity + probes.size)
         return values[slots] * self.scales[slots]
 
-    def take(self, update: Vector, average: Vector | None = None) -> Vector:
-        """Given an `average`, its values stand in for those of the update that are not zero."""
-        values, source = np.empty(self.size, np.float32), update if average is None else average
-        sampling.gather(source, update, self.indices, self.scales, values)
+    def take(self, update: Vector) -> Vector:
+        values = np.empty(self.size, np.float32)
+        sampling.gather(update, self.indices, self.scales, values)
         return values
 
     def unscale(self, values: Vector) -> Vector:
@@ -148,25 +154,26 @@ class Sample(Subset):
 
     @cached_property
     def _slots(self) -> Slots:
-        rounds, scales = self._rounds, self._energies.scales(self._matrices)
+        rounds, lines = self._rounds, self._energies.scales(self._matrices)
         cycle, turns = divmod(rounds, _CYCLE)
         key = stream_key(self._seed, cycle, 0, EVERYONE, "subset")
-        phases = sampling.phases(key, scales[0].size, scales[1].size, turns)
+        phases = sampling.phases(key, lines[0].size, lines[1].size, turns)
         tensors = self._energies.tensors
         boosts = 1 / np.sqrt(tensors.clip(max=1)) if self._equalized else np.ones_like(tensors)
         design = Design(
-            self._matrices, boosts.astype(np.float32), self._least_chances, *scales, *phases
+            self._matrices, boosts.astype(np.float32), self._least_chances, *lines, *phases
         )
         rate, fill = 0.8 * self._capacity / self.dim, 1.0
         if rounds:
             rate, stored = self._state[_RATE][0], self._state[_FILL][0]
             fill = stored if _LEAST_FILL <= stored <= 1 else 1  # a kernel's bounds depend on it
-        indices, floats = np.empty(self.size, np.uint32), np.empty((2, self.size), np.float32)
-        slots = Slots(indices, floats[0], floats[1], np.empty_like(self.starts))
+        indices, (scales, chances) = self._indices, self._floats
+        room = Slots(indices, scales, chances, np.empty_like(self.starts))
         self._next_rate = (
-            sampling.draw(design, rate * fill, int(fill * self._capacity), slots) / fill
+            sampling.draw(design, rate * fill, int(fill * self._capacity), room) / fill
         )
-        used = slots.bounds[-1]
+        size, used = self.size, room.bounds[-1]
+        slots = Slots(indices[:size], scales[:size], chances[:size], room.bounds)
         if _LOG_SCALES in self._state:
             slots.scales[:used] *= equalizer.factors(self._state[_LOG_SCALES][slots.indices[:used]])
         slots.indices[used:], slots.scales[used:], slots.chances[used:] = 0, np.inf, 1
@@ -186,7 +193,7 @@ class Sample(Subset):
         """Returns how many slots were not as expected."""
         expected = self.expected_zeros
         changed = self.indices[: self.used][zeros if expected is None else zeros != expected]
-        if changed.size:
+        if changed.size > (zeros.size // _RARE_ZEROS if expected is None else 0):
             if expected is None:
                 self._state[ZEROS] = np.zeros((self.dim + 7) // 8, np.uint8)
             np.bitwise_xor.at(self._state[ZEROS], changed >> 3, (1 << (changed & 7)).astype("u1"))

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from wzfl.arrays import Bytes, Vector
 from wzfl.compression.compiled import kernel
-from wzfl.compression.packing import floor_log2
 from wzfl.compression.signatures import (
     BYTES_IN,
     BYTES_OUT,
@@ -22,11 +21,23 @@ from wzfl.compression.signatures import (
     SYMBOLS_IN,
     SYMBOLS_OUT,
 )
-from wzfl.compression.simd import LANES, floor, less, load_part
+from wzfl.compression.simd import (
+    LANES,
+    compress,
+    count_from,
+    floor,
+    lane_count,
+    less,
+    load_part,
+    minimum,
+    store_at,
+)
 from wzfl.compression.subset.balance import bounded
 from wzfl.compression.subset.base import Integers
 from wzfl.compression.subset.matrices import COLUMN, COORDINATE, MATRICES_IN, ROW, Matrices
 from wzfl.randomness import words
+
+SPARE_SLOTS = LANES
 
 _GOLDEN = 0x9E3779
 _PHASE_BITS = 24
@@ -67,7 +78,10 @@ def phases(key: np.uint64, rows: int, columns: int, turns: int) -> tuple[Vector,
 
 
 def draw(design: Design, rate: float, capacity: int, out: Slots) -> float:
-    """Fill most of the first `capacity` slots, starting from a guess. Returns the next guess."""
+    """Fill most of the first `capacity` slots, starting from a guess. Returns the next guess.
+
+    It also overwrites the `SPARE_SLOTS` after them.
+    """
     wanted = max(capacity - 2 * np.sqrt(capacity), capacity / 2)
     for _ in range(_MOST_PASSES):
         count, certain = _draw(*design, rate, capacity, *out)
@@ -102,44 +116,41 @@ def _draw(
 ) -> tuple[int, int]:
     """Returns how many were drawn, which may be more than fit, and how many of them had to be."""
     count = certain = bounds[0] = 0
-    columns = np.empty(column_scales.size, np.uint32)
     for tensor in range(least_chances.size):
         first, end = matrices[tensor, COORDINATE], matrices[tensor + 1, COORDINATE]
         left, right = matrices[tensor, COLUMN], matrices[tensor + 1, COLUMN]
         across, shifts = column_scales[left:right], column_phases[left:right]
         least, own_rate = least_chances[tensor], rate * boosts[tensor]
         for row in range(matrices[tensor, ROW], matrices[tensor + 1, ROW]):
-            width, row_scale = min(right - left, end - first), row_scales[row]
-            found = 0
-            for start in range(0, width, 2 * LANES):
-                drawn = 0
-                for half in range(2):
-                    phase = load_part(shifts, start // LANES + half) + row_phases[row]
-                    chance = load_part(across, start // LANES + half) * row_scale * own_rate + least
-                    drawn |= less(phase - floor(phase), chance) << half * LANES
-                drawn &= (1 << min(width - start, 2 * LANES)) - 1
-                while drawn:
-                    columns[np.uint64(found)] = start + floor_log2(drawn & -drawn)
-                    found, drawn = found + 1, drawn & drawn - 1
-            for column in columns[:found]:
-                scale = across[column] * row_scale
-                own = min(scale * own_rate + least, np.float32(1))
-                slot = np.uint64(min(count, capacity))  # the one past the capacity takes the excess
-                indices[slot], scales[slot], chances[slot] = first + column, scale, own
-                count, certain = count + 1, certain + (own == 1)
+            row_scale, row_phase = row_scales[row], row_phases[row]
+            width = min(right - left, end - first)
+            for part in range((width + LANES - 1) // LANES):
+                inside = (1 << min(width - part * LANES, LANES)) - 1
+                phase = load_part(shifts, part) + row_phase
+                scale = load_part(across, part) * row_scale
+                chance = scale * own_rate + least
+                drawn = less(phase - floor(phase), chance) & inside
+                slot, scale = min(count, capacity), compress(drawn, scale)
+                store_at(indices, slot, compress(drawn, count_from(first + part * LANES)))
+                store_at(scales, slot, scale)
+                store_at(chances, slot, minimum(scale * own_rate + least, 1))
+                count += lane_count(drawn)
+                certain += lane_count(inside & ~less(chance, 1))
             first += width
         bounds[tensor + 1] = min(count, capacity)
     return count, certain
 
 
-@kernel(types.void(FLOATS_IN, FLOATS_IN, SYMBOLS_IN, FLOATS_IN, FLOATS_OUT))
-def gather(
-    source: Vector, update: Vector, indices: NDArray[np.uint32], scales: Vector, out: Vector
-) -> None:
-    """The slots of `source`, but zero wherever `update` is."""
+@kernel(types.void(FLOATS_IN, SYMBOLS_IN, FLOATS_IN, FLOATS_OUT))
+def gather(source: Vector, indices: NDArray[np.uint32], scales: Vector, out: Vector) -> None:
     for slot in range(out.size):
-        at = indices[slot]
-        out[slot] = bounded(source[at] / scales[slot]) * np.float32(update[at] != 0)
+        out[slot] = bounded(source[indices[slot]] / scales[slot])
+
+
+@kernel(types.void(FLOATS_OUT, SYMBOLS_IN, FLOATS_IN))
+def scatter_add(target: Vector, indices: NDArray[np.uint32], values: Vector) -> None:
+    for slot in range(values.size):
+        target[indices[slot]] += values[slot]
 
 
 @kernel(types.void(BYTES_IN, SYMBOLS_IN, BYTES_OUT))

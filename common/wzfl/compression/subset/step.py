@@ -1,8 +1,11 @@
 """From the slots of a broadcast to the gradient that an optimizer takes."""
 
 import numpy as np
+from numba import types
 
 from wzfl.arrays import Vector
+from wzfl.compression.compiled import kernel
+from wzfl.compression.signatures import FLOATS_IN, FLOATS_OUT
 from wzfl.compression.subset.base import Subset
 from wzfl.compression.subset.probes import choose_probes
 from wzfl.model.optimizers import Coordinates, Gradient
@@ -10,31 +13,37 @@ from wzfl.randomness import EVERYONE, stream_key
 
 
 class SlotStep:
-    """The guard looks at `values` and `probes` before `finish`. `slots` may be overwritten."""
+    """The guard looks at `probes` before `finish`. `slots` become the gradient's values."""
 
     def __init__(self, subset: Subset, slots: Vector, push: float, seed: int, round: int) -> None:
         self._subset, self._slots, self._push = subset, slots, push
-        self.values = subset.unscale(slots)
-        """The used slots in the update's own units."""
+        self._values = slots if subset.sampled else subset.unscale(slots)
         self.probes = None
         if push:
             key = stream_key(seed, round, 0, EVERYONE, "probes")
-            self.probes = choose_probes(self.values[: subset.trained], subset, key)
+            self.probes = choose_probes(self._values[: subset.trained], subset, key)
 
     def finish(self, largest_gain: float) -> tuple[Gradient, Coordinates, Vector]:
         """The gradient, and the auxiliary coordinates with their means. The subset moves on."""
-        subset, values, probes = self._subset, self.values, self.probes
+        subset, values, probes = self._subset, self._values, self.probes
         trained, tail = slice(subset.trained), slice(subset.trained, subset.used)
         gradient = Gradient(subset.coordinates(trained), values[trained])
-        if subset.sampled:
-            chances = subset.chances[trained]
-            gains = np.reciprocal(chances)
-            gains.clip(max=np.float32(largest_gain), out=gains)
-            gradient = gradient._replace(gains=gains, chances=chances)
-        if (faint := subset.faint) is not None:
-            gradient = gradient._replace(scales=subset.scales[trained], faint=faint[trained])
-        auxiliary_at = subset.coordinates(tail)
+        auxiliary_at, scales = subset.coordinates(tail), subset.scales if subset.sampled else None
+        if scales is not None:
+            least_chance = float(1 / np.float32(largest_gain))
+            gradient = gradient._replace(chances=subset.chances[trained], least_chance=least_chance)
+            if (faint := subset.faint) is not None:
+                gradient = gradient._replace(scales=scales[trained], faint=faint[trained])
         subset.observe(self._slots, probes.slots if probes else np.arange(0))
+        if scales is not None:
+            _estimate(gradient.values, scales, np.asarray(gradient.chances), gradient.least_chance)
+            values[tail] *= scales[tail]
         if probes:
             values[probes.slots] *= 1 + np.float32(self._push) * probes.signs
         return gradient, auxiliary_at, values[tail]
+
+
+@kernel(types.void(FLOATS_OUT, FLOATS_IN, FLOATS_IN, types.float32))
+def _estimate(values: Vector, scales: Vector, chances: Vector, least_chance: float) -> None:
+    for slot in range(values.size):
+        values[slot] *= scales[slot] / max(chances[slot], least_chance)
