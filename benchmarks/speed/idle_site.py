@@ -77,6 +77,8 @@ def on_flower(address: str, trainer: Trainer) -> None:
 def main(system: str, address: str, dim: int, first: int, count: int) -> None:
     take_part = {"wzfl": on_wzfl, "torch": on_torch, "flower": on_flower}[system]
     trainers = [Trainer(dim, index) for index in range(first, first + count)]
+    if count > 1:  # or hundreds of threads would each wake every 5 ms to ask for the GIL
+        sys.setswitchinterval(1)
     with ThreadPoolExecutor(count) as pool:
         others = [pool.submit(take_part, address, trainer) for trainer in trainers[1:]]
         take_part(address, trainers[0])

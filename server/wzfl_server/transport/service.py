@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import inspect
 import logging
 import socket
@@ -29,6 +30,7 @@ from wzfl_server.transport.layouts import LayoutPolicy
 
 log = logging.getLogger(__name__)
 
+_OBJECTS_A_CLIENT = 40
 _LONGEST_WAIT = 0.1
 """So that a stop is noticed, and checkpoints are written while clients train."""
 
@@ -73,7 +75,8 @@ class GrpcTransport:
             log.info("secure aggregation is on: this server learns only sums over its clients")
         code, reason = StatusCode.UNAVAILABLE, "the server has stopped"
         try:
-            yield
+            with _fewer_collections(settings.clients):
+                yield
         except DivergenceError as error:
             reason = f"the server has stopped, because {error}"
             raise
@@ -86,6 +89,18 @@ class GrpcTransport:
     async def _close(self, server: grpc.aio.Server, code: StatusCode, reason: str) -> None:
         self._clients.dismiss_all(code, reason)
         await shut_down(server)
+
+
+@contextmanager
+def _fewer_collections(clients: int) -> Iterator[None]:
+    """Each client's objects live for a round. Scanning them over and over would take a quarter of
+    the server's time with 5,000 clients."""
+    youngest, *older = gc.get_threshold()
+    gc.set_threshold(youngest and max(youngest, _OBJECTS_A_CLIENT * clients), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(youngest, *older)
 
 
 async def _listen(

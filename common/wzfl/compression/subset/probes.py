@@ -40,11 +40,10 @@ def choose_probes(values: Vector, subset: Subset, key: np.uint64) -> Probes:
     if subset.sampled:
         scales, chances = scales[slots], chances[slots]
     signs = 1 - 2 * (words(key, count) & np.uint64(1)).astype(np.float32)
-    usual_gain, share = (
-        (stepped / energy, probed / stepped) if 0 < energy <= stepped < math.inf else (1, 0)
-    )
-    own = np.multiply(values[slots], scales, dtype=np.float64)
-    return Probes(slots, own, chances.astype(np.float64), signs, usual_gain, share)
+    own = np.multiply(values[slots], scales, dtype=np.float64), chances.astype(np.float64)
+    if not 0 < energy <= stepped < math.inf:
+        return Probes(slots, *own, signs, 1, 0)
+    return Probes(slots, *own, signs, stepped / energy, probed / stepped)
 
 
 def noise_weights(chances: Floats) -> Floats:
