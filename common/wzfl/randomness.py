@@ -5,6 +5,7 @@ Everything is defined on raw 64-bit words, so it is the same in every NumPy vers
 
 import hashlib
 import struct
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ _KEY_FIELDS = struct.Struct("<QQQI16s")
 _Words = TypeVar("_Words", np.uint64, NDArray[np.uint64])
 
 
+@lru_cache(64)  # checking and decoding a payload both ask for its keys
 def stream_key(seed: int, round: int, attempt: int, client: int, purpose: str) -> np.uint64:
     """The key of one stream of words. `purpose` is at most 16 ASCII characters."""
     if len(purpose) > 16:

@@ -35,8 +35,8 @@ def require_weight(weight: float) -> None:
 def shares(weights: Sequence[float]) -> list[float]:
     """The weights, scaled to sum to one."""
     largest = max(weights)  # the plain sum could overflow
-    total = math.fsum(weight / largest for weight in weights)
-    return [weight / largest / total for weight in weights]
+    total = math.fsum(scaled := [weight / largest for weight in weights])
+    return [weight / total for weight in scaled]
 
 
 def share_of(some: Sequence[float], weights: Sequence[float]) -> float:

@@ -27,8 +27,13 @@ def helper(function: _Function) -> _Function:
     return cast(_Function, register_jitable(**OPTIONS)(function))
 
 
+def uncounted(function: _Function) -> _Function:
+    """A helper that neither allocates nor returns an array, so references need no counting."""
+    return cast(_Function, register_jitable(**OPTIONS, _nrt=False)(function))
+
+
 def inlined(function: _Function) -> _Function:
-    """A small helper for inner loops. It allocates nothing, so its arrays need no counting."""
+    """A small `uncounted` helper for inner loops."""
     return cast(_Function, register_jitable(**OPTIONS, forceinline=True, _nrt=False)(function))
 
 
@@ -44,7 +49,7 @@ def kernel(signature: Any, preload: bool = True) -> Callable[[_Function], _Funct
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
-            return cached.load()(*arguments)
+            return (cached.dispatcher or cached.load())(*arguments)
 
         overload(call, jit_options=OPTIONS, strict=False)(lambda *arguments: function)
         return cast(_Function, call)

@@ -8,7 +8,7 @@ import numpy as np
 from numba import uint64, void
 
 from wzfl.arrays import Vector
-from wzfl.compression.compiled import as_int, helper, kernel, word
+from wzfl.compression.compiled import as_int, kernel, uncounted, word
 from wzfl.compression.packing import floor_log2
 from wzfl.compression.signatures import FLOATS_OUT
 from wzfl.compression.simd import LANES, hadamard, load, load_part, store, store_part, where
@@ -38,20 +38,20 @@ def unrotate(values: Vector, key: np.uint64) -> None:
     _flip_and_scale(values[:size], key, 0)
 
 
-@helper
+@uncounted
 def rotate_repeatedly(values: Vector, key: np.uint64, times: int) -> None:
     """One rotation leaves a sparse vector far from Gaussian."""
     for count in range(times):
         rotate(values, word(key, np.uint64(count)))
 
 
-@helper
+@uncounted
 def unrotate_repeatedly(values: Vector, key: np.uint64, times: int) -> None:
     for count in range(times - 1, -1, -1):
         unrotate(values, word(key, np.uint64(count)))
 
 
-@helper
+@uncounted
 def _flip_and_scale(values: Vector, key: np.uint64, first_word: int) -> None:
     scale = np.float32(1 / np.sqrt(values.size))
     if values.size <= LANES:
@@ -63,14 +63,14 @@ def _flip_and_scale(values: Vector, key: np.uint64, first_word: int) -> None:
         store(values, row + 1, load(values, row + 1) * where(signs >> LANES, -scale, scale))
 
 
-@helper
+@uncounted
 def _mix(head: Vector, tail: Vector) -> None:
     scale = np.float32(np.sqrt(0.5))
     for i in range(tail.size):
         head[i], tail[i] = (head[i] + tail[i]) * scale, (head[i] - tail[i]) * scale
 
 
-@helper
+@uncounted
 def _transform(values: Vector) -> None:
     """The unscaled Walsh-Hadamard transform, depth first, while each part is still in cache."""
     rows, gap = (values.size + LANES - 1) // LANES, 1
@@ -88,7 +88,7 @@ def _transform(values: Vector) -> None:
         store(values, row + gap, a - b)
 
 
-@helper
+@uncounted
 def _two_stages(values: Vector, gap: int) -> None:
     """Combine the rows that are `gap` and twice that apart. The first call also does each row."""
     for quartet in range(values.size // (4 * LANES)):

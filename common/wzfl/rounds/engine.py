@@ -97,7 +97,7 @@ class RoundEngine:
     def close(self) -> Mean | NextPhase | Retry:
         """End the phase. Raises `RoundError` in place of the last `Retry` that a round may have."""
         outcome = self._finish()
-        self._failed |= self.awaited.keys() | self.outliers.keys()
+        self._failed.update(self.awaited, self.outliers)
         if isinstance(outcome, NextPhase):
             self.phase += 1
             self.awaited = {plan.client: plan for plan in outcome.plans}
@@ -122,7 +122,7 @@ class RoundEngine:
 
     def _choose(self, available: Collection[int]) -> list[int]:
         """Those who have failed in this round are asked again only if they are needed."""
-        sound = set(available) - self._failed
+        sound = set(available) - self._failed if self._failed else available
         clients = sorted(sound if len(sound) >= self.quorum else available)
         if self._sample is None:
             return clients

@@ -81,9 +81,8 @@ class MeanEstimator:
         require_finite(rows)
         for weight in weights:
             require_weight(weight)
-        bounded, clipped = zip(
-            *(clip(row, self._encoder.clipping_norm) for row in rows), strict=True
-        )
+        bound = self._encoder.clipping_norm
+        bounded, clipped = zip(*[clip(rows[client], bound) for client in range(count)], strict=True)
 
         payloads: list[bytes] = []
 

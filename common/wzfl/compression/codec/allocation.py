@@ -14,7 +14,7 @@ from wzfl.arrays import Bytes, Floats
 from wzfl.compression.codec.blocks import SMALLEST_ENERGY, block_bytes
 from wzfl.compression.codec.chunks import CHUNK_ROWS, Positions
 from wzfl.compression.codec.rate_table import ERRORS, RATES, ROW_MULTIPLES, ZERO_RATE
-from wzfl.compression.compiled import as_int, helper, inlined
+from wzfl.compression.compiled import as_int, helper, inlined, uncounted
 from wzfl.compression.packing import floor_log2
 from wzfl.compression.simd import LANES, lane_min, less, load, minimum, store
 
@@ -65,7 +65,7 @@ def _rate_index(log_energy: int, rows: int, slope: int) -> int:
     return ZERO_RATE if log_energy == _LOG_OF_ZERO else max(as_int(rate_index), single_pulse)
 
 
-@helper
+@uncounted
 def _set_rates(blocks: Blocks, slope: int) -> int:
     """Returns the bytes that the blocks then take."""
     size = 0
@@ -75,7 +75,7 @@ def _set_rates(blocks: Blocks, slope: int) -> int:
     return size
 
 
-@helper
+@uncounted
 def find_slope(blocks: Blocks, budget: int) -> int:
     """The lowest at which the blocks fit, or the highest of all if they never do."""
     low, high = LOWEST_SLOPE, HIGHEST_SLOPE

@@ -17,7 +17,7 @@ from wzfl.compression.codec.rate_table import (
     dequantize,
     quantize,
 )
-from wzfl.compression.compiled import as_int, helper, inlined, word
+from wzfl.compression.compiled import as_int, helper, inlined, uncounted, word
 from wzfl.compression.packing import floor_log2, read_bits, write_bits
 from wzfl.compression.rotation import rotate_repeatedly, unrotate_repeatedly
 from wzfl.compression.simd import LANES, aligned, lane_sum, load, splat, store, widen
@@ -52,7 +52,7 @@ def _rotations(rows: int) -> int:
     return 2 if rows > 64 else 3 if rows > 16 else 4
 
 
-@helper
+@uncounted
 def read_shape(data: Bytes) -> tuple[int, int, int, bool]:
     """Rows, rate index, coarse rows, and whether they and the scale make sense."""
     shape = read_bits(data, 0, _SHAPE_BITS)
@@ -65,7 +65,7 @@ def read_shape(data: Bytes) -> tuple[int, int, int, bool]:
     return rows, rate_index, coarse, valid
 
 
-@helper
+@uncounted
 def _read_scale(data: Bytes, rate_index: int) -> float:
     """The leading bits of a positive float32."""
     width = 8 * _header_bytes(rate_index) - _SHAPE_BITS
@@ -111,7 +111,7 @@ def write_block(values: Vector, rate_index: int, coarse: int, key: np.uint64, ou
     write_bits(out, _SHAPE_BITS, width, rounded)
 
 
-@helper
+@uncounted
 def _energy(values: Vector) -> float:
     sums = widen(splat(0))
     for row in range(values.size // LANES):
@@ -119,7 +119,7 @@ def _energy(values: Vector) -> float:
     return float(lane_sum(sums))
 
 
-@helper
+@uncounted
 def _dot(a: Vector, b: Vector) -> float:
     sums = splat(0)
     for row in range(a.size // LANES):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wzfl.arrays import Bytes, Vector
-from wzfl.compression.compiled import as_int, helper, inlined, word
+from wzfl.compression.compiled import as_int, helper, inlined, uncounted, word
 from wzfl.compression.packing import read_bits, read_count, write_bits, write_count
 from wzfl.compression.simd import LANES, aligned
 
@@ -45,7 +45,7 @@ def round_gain(gain: float) -> float:
     return float(min(max(np.rint(gain / _GAIN_STEP), -_GAIN_ZERO), _GAIN_ZERO - 1) * _GAIN_STEP)
 
 
-@helper
+@uncounted
 def write_header(continued: bool, gains: Gains, classes: Bytes, out: Bytes) -> int:
     """Returns its length in bytes."""
     predicted = gains[0] != 0 or gains[1] != 0

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from wzfl.arrays import Vector
 from wzfl.compression.codec.chunks import LARGEST_GAIN, Gains, round_gain, row_count
-from wzfl.compression.compiled import helper
+from wzfl.compression.compiled import helper, uncounted
 from wzfl.compression.simd import Row, lane_sum, load_part, splat, widen
 
 Bfloats: TypeAlias = NDArray[np.uint16]
@@ -42,7 +42,7 @@ def predict(last: Row, change: Row, gains: Gains) -> Row:
     return last * gains[0] + change * gains[1]
 
 
-@helper
+@uncounted
 def fit_gains(values: Vector, last: Vector, change: Bfloats) -> Gains:
     """Least squares, for one chunk."""
     if last.size == 0:
@@ -61,7 +61,7 @@ def fit_gains(values: Vector, last: Vector, change: Bfloats) -> Gains:
     return round_gain(alone - overlap * change_gain), change_gain
 
 
-@helper
+@uncounted
 def _inner_products(values: Vector, last: Vector, change: Bfloats) -> tuple[float, ...]:
     vv = vl = vc = ll = lc = cc = widen(splat(0))
     for row in range(row_count(values.size)):

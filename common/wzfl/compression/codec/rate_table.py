@@ -7,7 +7,7 @@ to 27 are trellis codes of 1 to 12 bits a value.
 import numpy as np
 
 from wzfl.arrays import Bytes, Vector
-from wzfl.compression.compiled import helper, inlined
+from wzfl.compression.compiled import helper, inlined, uncounted
 from wzfl.compression.quantizers.pulses import read_pulses, write_pulses
 from wzfl.compression.quantizers.trellis import read_points, write_points
 from wzfl.compression.simd import LANES, aligned, load, sqrt, store
@@ -58,7 +58,7 @@ def quantize(values: Vector, rate_index: int, out: Bytes) -> None:
     write_points(targets, weights, bits, False, out)
 
 
-@helper
+@uncounted
 def dequantize(data: Bytes, rate_index: int, values: Vector) -> None:
     if rate_index < ONE_BIT:
         read_pulses(data, _WIDTHS[rate_index - 1], _HEIGHTS[rate_index - 1], values)

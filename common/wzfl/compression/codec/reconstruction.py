@@ -11,7 +11,7 @@ import numpy as np
 from wzfl.arrays import Vector
 from wzfl.compression.codec.chunks import CHUNK_ROWS, Gains, Positions
 from wzfl.compression.codec.predictor import Bfloats, predict
-from wzfl.compression.compiled import as_int, helper, inlined, word
+from wzfl.compression.compiled import as_int, inlined, uncounted, word
 from wzfl.compression.simd import (
     Row,
     load,
@@ -52,7 +52,7 @@ class Residual(NamedTuple):
     shrinks: Vector
 
 
-@helper
+@uncounted
 def reconstruct(
     first: int,
     continued: bool,

@@ -8,7 +8,7 @@ bits are c. Choosing the whole path at once leaves about a quarter less error th
 import numpy as np
 
 from wzfl.arrays import Bytes, Vector
-from wzfl.compression.compiled import helper
+from wzfl.compression.compiled import helper, uncounted
 from wzfl.compression.simd import (
     LANES,
     Row,
@@ -51,7 +51,7 @@ def write_points(targets: Vector, weights: Vector, bits: int, wrap: bool, out: B
         last, second, third = step, last, second
 
 
-@helper
+@uncounted
 def read_points(data: Bytes, bits: int, points: Vector) -> None:
     last = second = third = 0
     for row in range(points.size // LANES):
@@ -131,13 +131,13 @@ def _write_path(
         last, second, third = second, third, _pick(third, high, low)
 
 
-@helper
+@uncounted
 def _survivor(costs: tuple[Row, Row], dropped: Bytes, at: int) -> Row:
     store_mask(dropped, at, less(costs[1], costs[0]))
     return minimum(costs[1], costs[0])
 
 
-@helper
+@uncounted
 def _of_pair(masks: Bytes, at: int, odd: int) -> int:
     return _pick(odd, load_mask(masks, at + 1), load_mask(masks, at))
 

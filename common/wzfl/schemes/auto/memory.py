@@ -72,7 +72,7 @@ def load_predictor(memory: Tensors, tag: int, dim: int) -> PredictorState:
 
     A client learns only from the tag whether its last payload was used, so it applies it here.
     """
-    held, pending, key = memory.get("tags", (NO_TAG, NO_TAG, NO_TAG))
+    held, pending, key = memory["tags"].tolist() if "tags" in memory else (NO_TAG,) * 3
     if tag == NO_TAG or tag not in (held, pending):
         memory.clear()
         return NO_PREDICTOR

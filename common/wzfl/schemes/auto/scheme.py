@@ -80,14 +80,12 @@ class Auto(Scheme):
         return Group.PLAIN, _TAG.pack(entry.tag) if entry and self.client_memory else b""
 
     def encode(self, update: Vector, plan: Plan, state: ClientState) -> bytes:
+        if plan.group == Group.PLAIN:
+            return self.encode_plain(update, plan, state, self.budget_bits)
         key = self.key(plan, "auto")
-        if plan.group == Group.WYNER_ZIV:
-            return self._wyner_ziv.encode(
-                update, self._wyner_ziv.read_periods(plan.parameters), key
-            )
         if plan.group == Group.SIDE:
             return side.encode(update, self._slice(plan), self.budget_bits, key)
-        return self.encode_plain(update, plan, state, self.budget_bits)
+        return self._wyner_ziv.encode(update, self._wyner_ziv.read_periods(plan.parameters), key)
 
     def encode_plain(self, update: Vector, plan: Plan, state: ClientState, bits: int) -> bytes:
         """The answer to a plain plan, which may take less than the whole budget."""
@@ -115,9 +113,8 @@ class Auto(Scheme):
         whole = [reply.plan.client for reply in replies if reply.plan.group != Group.SIDE]
         sketched = self._selector.clients_to_sketch(whole) if self._may_group else []
         sketches = new_sketches(len(sketched), self.dim)
-        plain, side_group, modulo_group = self._sort(
-            replies, dict(zip(sketched, sketches, strict=True))
-        )
+        by_client = {client: sketches[index].ravel() for index, client in enumerate(sketched)}
+        plain, side_group, modulo_group = self._sort(replies, by_client)
 
         mean = np.zeros(self.dim, np.float32)
         if (forecast := self._selector.forecast) and (side_group or modulo_group):
@@ -140,11 +137,11 @@ class Auto(Scheme):
         self, replies: Sequence[Reply], sketches: Mapping[int, Vector]
     ) -> list[list[groups.CodedReply]]:
         """The replies of each group, as the codec takes them."""
-        by_group: list[list[groups.CodedReply]] = [[] for _ in Group]
+        by_group: list[list[groups.CodedReply]] = [[], [], []]
         for reply, share in zip(replies, shares(replies), strict=True):
             plan, entry = reply.plan, self._predictors.get(reply.plan.client)
             predictor = entry.state if entry else NO_PREDICTOR
-            sketch = sketches.get(plan.client, codec.EMPTY).ravel()
+            sketch = sketches.get(plan.client, codec.EMPTY)
             coded = CodedVector(reply.payload, self.key(plan, "auto"), predictor, share, sketch)
             by_group[plan.group].append((plan, coded))
         return by_group
