@@ -18,7 +18,8 @@ RIVALLED_JOBS = ("cnn", "lm")
 FLOAT32 = 32
 
 _RIVAL_RATES = (0.25, 0.1)
-_OUR_RATES = (None, 0.075, 0.03, 0.015)
+_OUR_RATES = (None, 0.12, 0.048, 0.022)
+"""After the default, each is that of both directions, which gets the most from few bytes."""
 _RATE_FOR_TWICE_THE_ROUNDS = {"cnn": 0.024, "lm": 0.04}
 
 Run: TypeAlias = Callable[[int, ServerOptimizer], Outcome]
@@ -77,7 +78,9 @@ class Comparison:
 
     def cost(self) -> Cost:
         def point(bits: float | None, rounds: int = self._rounds) -> Point:
-            return self._point(bits, rounds, self._server, self._ours(bits, rounds))
+            return self._point(
+                bits, rounds, self._server, self._ours(bits, rounds, downlink_ratio=2)
+            )
 
         auto = [point(None), point(0.1)]
         if rate := _RATE_FOR_TWICE_THE_ROUNDS.get(self._job):
@@ -86,13 +89,15 @@ class Comparison:
 
     def contest(self, rivals: Sequence[str]) -> Contest:
         def ours(bits: float | None) -> Point:
-            return self._tuned(bits, self._ours(bits, self._rounds), [self._server])
+            return self._tuned(bits, self._ours(bits, self._rounds, 1), [self._server])
 
         theirs = {name: [self._rival(name, bits) for bits in _RIVAL_RATES] for name in rivals}
         return Contest(self._job, ours(FLOAT32), list(map(ours, _OUR_RATES)), theirs)
 
-    def _ours(self, bits: float | None, rounds: int) -> Run:
-        rates: dict[str, Any] = {"bits": bits, "downlink_bits": 2 * bits} if bits else {}
+    def _ours(self, bits: float | None, rounds: int, downlink_ratio: int) -> Run:
+        rates: dict[str, Any] = (
+            {"bits": bits, "downlink_bits": downlink_ratio * bits} if bits else {}
+        )
         settings = {"scheme": "none"} if bits == FLOAT32 else rates
         return lambda seed, server: measure(self._job, seed, rounds, **settings, **server._asdict())
 

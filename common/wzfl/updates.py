@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wzfl.arrays import Vector
+from wzfl.arrays import Floats, Vector
 from wzfl.errors import PayloadError
 
 LARGEST_VALUE = 1e30
@@ -46,8 +46,8 @@ def share_of(some: Sequence[float], weights: Sequence[float]) -> float:
     return part / whole
 
 
-def energy(vector: Vector) -> float:
-    """The squared norm, summed in float64 without a copy."""
+def energy(vector: Vector | Floats) -> float:
+    """The squared norm, in float64 without a copy. BLAS would leave its threads spinning."""
     return float(np.einsum("i,i", vector, vector, dtype=np.float64))
 
 

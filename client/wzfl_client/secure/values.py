@@ -16,7 +16,7 @@ from wzfl.secure import slots
 from wzfl.secure.code import SharedRotation
 from wzfl.secure.contents import Contents, Statistics
 from wzfl.secure.masks import Summand
-from wzfl.updates import clip
+from wzfl.updates import clip, energy
 from wzfl_client.model_copy import ModelCopy
 from wzfl_client.responder import LocalResult, Outcome
 
@@ -49,7 +49,7 @@ class Values:
         with np.errstate(over="ignore", invalid="ignore"):
             rotated = weight * rotation.apply(slots.take(replica, update))
             changes = [weight * _change(model, result, spec.name) for spec in model.layout.buffers]
-        norm = float(np.linalg.norm(rotated))
+        norm = math.sqrt(energy(rotated))
         peaks = [float(np.abs(change).max(initial=0)) for change in changes]
         if not all(size <= _LARGEST for size in (norm, *peaks)):
             raise PayloadError(
@@ -72,7 +72,7 @@ class Values:
             )
         assert outcome.update is not None
         rotated = rotation.apply(slots.take(replica, clip(outcome.update, bound)[0]))
-        rotated *= bound / max(bound, float(np.linalg.norm(rotated)))
+        rotated *= bound / max(bound, math.sqrt(energy(rotated)))
         return cls(Statistics(), {}, replica, rotated)
 
     def summand(self, agreement: pb.Agreement) -> Summand:

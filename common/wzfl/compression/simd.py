@@ -60,6 +60,7 @@ def _operation(result: types.Type, *wanted: types.Type) -> Callable[[_Operation]
             lambda typing, a: (result(a), lower),
             lambda typing, a, b: (result(a, b), lower),
             lambda typing, a, b, c: (result(a, b, c), lower),
+            lambda typing, a, b, c, d: (result(a, b, c, d), lower),
         )
         compiled: _Operation = intrinsic(typings[len(wanted) - 1])
         return compiled
@@ -92,18 +93,12 @@ def _define_operator(instruction: str, *symbols: _Operation) -> None:
             lower_builtin(symbol, *operands)(lower)
 
 
-def _call(builder: IRBuilder, name: str, *arguments: Value) -> Value:
-    """An LLVM intrinsic whose result has the type of its first argument."""
-    signature = ir.FunctionType(arguments[0].type, [each.type for each in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
 def _from_llvm(name: str) -> _Operation:
-    return _operation(_ROW, _ROW)(lambda builder, row: _call(builder, name, row))
+    def emit(builder: IRBuilder, row: Value) -> Value:
+        signature = ir.FunctionType(_FLOATS, [_FLOATS])
+        return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), [row])
 
-
-def _flags(builder: IRBuilder, mask: Value) -> Value:
-    return builder.bitcast(builder.trunc(mask, _I16), _FLAGS)
+    return _operation(_ROW, _ROW)(emit)
 
 
 def _butterflies(builder: IRBuilder, row: Value, combine: _Operation) -> Value:
@@ -172,27 +167,7 @@ def less(builder: IRBuilder, a: Value, b: Value) -> Value:
 @_operation(_ROW, _MASK, _ROW, _ROW)
 def where(builder: IRBuilder, mask: Value, a: Value, b: Value) -> Value:
     """`a` in the lanes of the mask, and `b` in the others."""
-    return builder.select(_flags(builder, mask), a, b)
-
-
-@_operation(types.int64, _MASK)
-def lane_count(builder: IRBuilder, mask: Value) -> Value:
-    return _call(builder, "llvm.ctpop.i64", mask)
-
-
-@_operation(_ROW, _MASK, _ROW)
-def compress(builder: IRBuilder, mask: Value, row: Value) -> Value:
-    """The lanes of the mask, moved to the front in order. The other lanes are undefined."""
-    name = "llvm.experimental.vector.compress.v16f32"
-    return _call(builder, name, row, _flags(builder, mask), _FLOATS(ir.Undefined))
-
-
-@_operation(_ROW, _INDEX)
-def count_from(builder: IRBuilder, first: Value) -> Value:
-    """Consecutive uint32, only for `compress` and `store_at`."""
-    one = builder.insert_element(_WORDS(None), builder.trunc(first, _I32), _I32(0))
-    firsts = builder.shuffle_vector(one, one, _WORDS([0] * LANES))
-    return builder.bitcast(builder.add(firsts, _WORDS(list(range(LANES)))), _FLOATS)
+    return builder.select(builder.bitcast(builder.trunc(mask, _I16), _FLAGS), a, b)
 
 
 @_operation(_ROW, types.Array, _INDEX)
@@ -206,10 +181,19 @@ def store(builder: IRBuilder, array: Any, index: Value, row: Value) -> None:
     builder.store(row, _address(builder, array, index, LANES, _FLOATS), align=1)
 
 
-@_operation(types.void, types.Array, _INDEX, _ROW)
-def store_at(builder: IRBuilder, array: Any, first: Value, row: Value) -> None:
-    """`store` from any item on."""
-    builder.store(row, _address(builder, array, first, LANES, _FLOATS, stride=1), align=1)
+@_operation(types.int64, _MASK)
+def lane_count(builder: IRBuilder, mask: Value) -> Value:
+    return builder.ctpop(mask)
+
+
+@_operation(types.void, types.Array, _INDEX, types.uint32, types.int64)
+def store_offsets(builder: IRBuilder, array: Any, index: Value, base: Value, word: Value) -> None:
+    """From item `index` on, eight uint32: `base` plus each byte of the word."""
+    eight = ir.VectorType(_I32, 8)
+    offsets = builder.zext(builder.bitcast(word, ir.VectorType(ir.IntType(8), 8)), eight)
+    first = builder.insert_element(eight(None), base, _I32(0))
+    sums = builder.add(builder.shuffle_vector(first, first, eight([0] * 8)), offsets)
+    builder.store(sums, _address(builder, array, index, 8, eight, stride=1), align=1)
 
 
 @_operation(_MASK, types.Array, _INDEX)

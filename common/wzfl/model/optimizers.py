@@ -18,6 +18,8 @@ EPSILON = 1e-8
 SGD_LEAD = 0.3
 """Under SGD, the share of a client's last update that it sends beside its moving average."""
 _LARGEST_SQUARABLE = 1e17
+_BLOCK = 2**15
+"""Weights at a time, so that the temporaries stay in cache."""
 _WIDEST_SPREAD, _FAINT_SPREAD = 32, 4
 """The most that a second moment may be, over what is usual for its coordinate's scale."""
 
@@ -35,13 +37,14 @@ class Gradient(NamedTuple):
     """A value whose chance is lower has been divided by this instead."""
     scales: Vector | None = None
     """If each coordinate has its own: how large its value should be, up to a common factor."""
-    faint: NDArray[np.bool_] | bool = False
+    faint: NDArray[np.bool_] | None = None
     """Whether that scale lies far below those of its tensor."""
 
     def squares(self) -> Vector:
         """Of the values as they were before the division."""
         squares: Vector = self.values * np.maximum(self.chances, self.least_chance, dtype="f4")
-        return np.square(squares, out=squares)
+        squares *= squares
+        return squares
 
 
 class Direction(NamedTuple):
@@ -94,7 +97,8 @@ def adam(decay: float, smoothing: float = 0) -> Optimizer:
         second *= SECOND_MOMENT_DECAY
         squares = gradient.squares()
         squares /= gradient.chances
-        add_at(second, gradient.at, squares * np.float32(1 - SECOND_MOMENT_DECAY))
+        squares *= np.float32(1 - SECOND_MOMENT_DECAY)
+        add_at(second, gradient.at, squares)
 
     return _adaptive(decay, smoothing, second_moment)
 
@@ -147,38 +151,40 @@ def _adaptive(
     first_moment = momentum(decay, smoothing)
 
     def update(gradient: Gradient, moments: Tensors, round: int) -> Direction:
-        values = gradient.values.clip(-_LARGEST_SQUARABLE, _LARGEST_SQUARABLE)
+        values = gradient.values.clip(-_LARGEST_SQUARABLE, _LARGEST_SQUARABLE, out=gradient.values)
         first, second = moments["first_moment"], moments["second_moment"]
-        if gradient.scales is not None:
+        if gradient.scales is not None and gradient.faint is not None:
             _forget_noise(first, second, gradient.at, gradient.scales, gradient.faint)
-        second_moment(second, gradient._replace(values=values))
-        gradient = gradient._replace(values=(1 - decay) * values)
+        second_moment(second, gradient)
+        values *= 1 - decay
         _, step = first_moment.update(gradient, {"velocity": first}, round)
-        step /= 1 - _power(decay, round)
-        spread = second.copy()
-        spread /= 1 - _power(SECOND_MOMENT_DECAY, round)
-        np.sqrt(spread, out=spread)
-        spread += EPSILON
-        step /= spread
+        first_share, second_share = 1 - _power(decay, round), 1 - _power(SECOND_MOMENT_DECAY, round)
+        for start in range(0, step.size, _BLOCK):
+            part = slice(start, start + _BLOCK)
+            step[part] /= (np.sqrt(second[part] / second_share) + EPSILON) * first_share
         return Direction(slice(first.size), step)
 
     return Optimizer(update, ("first_moment", "second_moment"), 1 / (1 - decay))
 
 
 def _forget_noise(
-    first: Vector, second: Vector, at: Coordinates, scales: Vector, faint: NDArray[np.bool_] | bool
+    first: Vector, second: Vector, at: Coordinates, scales: Vector, faint: NDArray[np.bool_]
 ) -> None:
     """A coordinate whose scale has fallen far was coded too coarsely before. The noise of those
     rounds would fill its second moment, and stall it, for hundreds of rounds."""
-    held = second[at]
-    relative = held / np.square(scales)
+    assert not isinstance(at, slice)
+    relative = second.take(at)
+    relative /= scales
+    relative /= scales
     surveyed = np.sort(relative[:: relative.size // 1024 | 1])
     if (surveyed := surveyed[surveyed > 0]).size:
-        spreads = np.where(faint, np.float32(_FAINT_SPREAD), np.float32(_WIDEST_SPREAD))
-        most = spreads * surveyed[surveyed.size // 4]
-        kept = np.where(relative > most, most / relative, np.float32(1))
-        second[at] = held * kept
-        first[at] *= np.sqrt(kept)
+        usual = surveyed[surveyed.size // 4]
+        too_wide = (relative > _WIDEST_SPREAD * usual) | faint & (relative > _FAINT_SPREAD * usual)
+        slots = np.flatnonzero(too_wide)
+        spreads = np.where(faint[slots], np.float32(_FAINT_SPREAD), np.float32(_WIDEST_SPREAD))
+        kept = spreads * usual / relative[slots]
+        second[at[slots]] *= kept
+        first[at[slots]] *= np.sqrt(kept)
 
 
 def _power(base: float, exponent: int) -> float:

@@ -72,7 +72,7 @@ class Replica:
                 sizes, coded = self._step_on_subset(self.subset, mean, round, attempt, lr, clients)
             else:
                 split, sizes, coded = self.layout.trained_dim, StepSizes(lr), b""
-                gradient = Gradient(slice(split), mean[:split])
+                gradient = Gradient(slice(split), mean[:split].astype(np.float32))
                 self._move(gradient, slice(split, None), mean[split:], round, lr)
             if radius := self.config.ball_radius:
                 norm = math.sqrt(energy(self.model[: self.layout.trained_dim]))

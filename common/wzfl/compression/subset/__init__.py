@@ -6,7 +6,8 @@ A `Subset` maps an update to *slots*, each a coordinate divided by a public scal
 `WholeVector` if the budget covers the model, and otherwise a `Sample`, drawn by `sampling` from
 what `energies` has learned of past broadcasts.
 A payload of slots starts with a `preamble`, which holds its exact zeros as `runs`, and exponents
-for the tensors that `balance` finds far from their scale. `smoothing` lessens sampling's noise.
+for the tensors that `balance` finds far from their scale. `smoothing` lessens sampling's noise,
+and `feedback` that of a coarse broadcast.
 `step` turns a broadcast into a gradient. The `guard` shortens that step if `probes` show so much
 `curvature` that the noise would build up.
 """

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wzfl.arrays import Tensors, Vector
+from wzfl.compression.compiled import preload
 from wzfl.compression.subset import equalizer, sampling
 from wzfl.compression.subset.base import ZEROS, Flags, Integers, Subset
 from wzfl.compression.subset.energies import Energies
@@ -58,9 +59,11 @@ class Sample(Subset):
             fair_share / np.diff(self.starts).clip(1),
         ).astype(np.float32)
         self._seed, self._equalized = seed, equalized
+        if equalized:
+            preload(equalizer)
         # Fresh arrays for each draw would cost more in page faults than the draw does.
         self._indices = np.empty(size + sampling.SPARE_SLOTS, np.uint32)
-        self._floats = np.empty((2, self._indices.size), np.float32)
+        self._scales, self._chances = np.empty((2, size), np.float32)
 
     @property
     def arrays(self) -> dict[str, tuple[type[Any], int]]:
@@ -167,15 +170,13 @@ class Sample(Subset):
         if rounds:
             rate, stored = self._state[_RATE][0], self._state[_FILL][0]
             fill = stored if _LEAST_FILL <= stored <= 1 else 1  # a kernel's bounds depend on it
-        indices, (scales, chances) = self._indices, self._floats
-        room = Slots(indices, scales, chances, np.empty_like(self.starts))
+        slots = Slots(self._indices, self._scales, self._chances, np.empty_like(self.starts))
         self._next_rate = (
-            sampling.draw(design, rate * fill, int(fill * self._capacity), room) / fill
+            sampling.draw(design, rate * fill, int(fill * self._capacity), slots) / fill
         )
-        size, used = self.size, room.bounds[-1]
-        slots = Slots(indices[:size], scales[:size], chances[:size], room.bounds)
+        slots, used = slots._replace(indices=self._indices[: self.size]), slots.bounds[-1]
         if _LOG_SCALES in self._state:
-            slots.scales[:used] *= equalizer.factors(self._state[_LOG_SCALES][slots.indices[:used]])
+            equalizer.apply(self._state[_LOG_SCALES], slots.indices, slots.scales[:used])
         slots.indices[used:], slots.scales[used:], slots.chances[used:] = 0, np.inf, 1
         if rounds:
             slots.indices[self._capacity :] = self._state[_PROBE_INDICES].clip(max=self.dim - 1)
@@ -185,9 +186,7 @@ class Sample(Subset):
     def _equalize(self, values: Vector) -> None:
         if _LOG_SCALES not in self._state:
             self._state[_LOG_SCALES] = np.zeros(self.dim, np.int16)
-        logs, at = self._state[_LOG_SCALES], self.indices[: self.used]
-        visits = self._rounds * self.chances[: self.used]
-        logs[at] = equalizer.learn(logs[at], values, self.bounds, visits)
+        equalizer.learn(self._state[_LOG_SCALES], self._slots, values, self._rounds)
 
     def _remember_zeros(self, zeros: Flags) -> int:
         """Returns how many slots were not as expected."""

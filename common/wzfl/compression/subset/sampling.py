@@ -21,24 +21,18 @@ from wzfl.compression.signatures import (
     SYMBOLS_IN,
     SYMBOLS_OUT,
 )
-from wzfl.compression.simd import (
-    LANES,
-    compress,
-    count_from,
-    floor,
-    lane_count,
-    less,
-    load_part,
-    minimum,
-    store_at,
-)
+from wzfl.compression.simd import LANES, floor, lane_count, less, load_part, store_offsets
 from wzfl.compression.subset.balance import bounded
 from wzfl.compression.subset.base import Integers
 from wzfl.compression.subset.matrices import COLUMN, COORDINATE, MATRICES_IN, ROW, Matrices
 from wzfl.randomness import words
 
-SPARE_SLOTS = LANES
+SPARE_SLOTS = 8
 
+_SET_BITS = np.array(
+    [int.from_bytes([bit for bit in range(8) if byte >> bit & 1], "little") for byte in range(256)]
+)
+"""For each byte, the places of its ones, as the bytes of a word."""
 _GOLDEN = 0x9E3779
 _PHASE_BITS = 24
 _MOST_PASSES = 8
@@ -80,7 +74,7 @@ def phases(key: np.uint64, rows: int, columns: int, turns: int) -> tuple[Vector,
 def draw(design: Design, rate: float, capacity: int, out: Slots) -> float:
     """Fill most of the first `capacity` slots, starting from a guess. Returns the next guess.
 
-    It also overwrites the `SPARE_SLOTS` after them.
+    It also overwrites the `SPARE_SLOTS` indices after them.
     """
     wanted = max(capacity - 2 * np.sqrt(capacity), capacity / 2)
     for _ in range(_MOST_PASSES):
@@ -122,20 +116,21 @@ def _draw(
         across, shifts = column_scales[left:right], column_phases[left:right]
         least, own_rate = least_chances[tensor], rate * boosts[tensor]
         for row in range(matrices[tensor, ROW], matrices[tensor + 1, ROW]):
-            row_scale, row_phase = row_scales[row], row_phases[row]
+            row_scale, row_phase, start = row_scales[row], row_phases[row], min(count, capacity)
             width = min(right - left, end - first)
             for part in range((width + LANES - 1) // LANES):
                 inside = (1 << min(width - part * LANES, LANES)) - 1
                 phase = load_part(shifts, part) + row_phase
-                scale = load_part(across, part) * row_scale
-                chance = scale * own_rate + least
+                chance = load_part(across, part) * row_scale * own_rate + least
                 drawn = less(phase - floor(phase), chance) & inside
-                slot, scale = min(count, capacity), compress(drawn, scale)
-                store_at(indices, slot, compress(drawn, count_from(first + part * LANES)))
-                store_at(scales, slot, scale)
-                store_at(chances, slot, minimum(scale * own_rate + least, 1))
-                count += lane_count(drawn)
+                for lane in 0, 8:
+                    some, base = np.uint64(drawn >> lane & 255), first + part * LANES + lane
+                    store_offsets(indices, min(count, capacity), base, _SET_BITS[some])
+                    count += lane_count(some)
                 certain += lane_count(inside & ~less(chance, 1))
+            for slot in range(np.uint64(start), np.uint64(min(count, capacity))):
+                scale = across[np.uint64(indices[slot] - first)] * row_scale
+                scales[slot], chances[slot] = scale, min(scale * own_rate + least, np.float32(1))
             first += width
         bounds[tensor + 1] = min(count, capacity)
     return count, certain

@@ -10,6 +10,7 @@ import numpy as np
 
 from wzfl.arrays import Vector
 from wzfl.compression.subset import Subset
+from wzfl.updates import energy
 
 _LEARNING_RATE = 0.5
 
@@ -25,9 +26,9 @@ class Shift:
 
     def best_gain(self, values: Vector) -> float:
         """The gain that would have predicted these slots best."""
-        held = self._held[:: self._held.size // 16_384 | 1].astype(np.float64)
-        fitted = values[:: self._held.size // 16_384 | 1] @ held
-        return float(np.clip(fitted / energy, 0, 1)) if (energy := held @ held) else 1
+        some = slice(None, None, values.size // 16_384 | 1)
+        fitted = np.einsum("i,i", values[some], self._held[some], dtype=np.float64)
+        return float(np.clip(fitted / held, 0, 1)) if (held := energy(self._held[some])) else 1
 
     def learn(self, difference: Vector) -> None:
         """From the decoded difference between the slots and the prediction."""
