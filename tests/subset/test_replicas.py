@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wzfl import PayloadError, SettingsError
-from wzfl.compression.subset import runs
+from wzfl.compression.subset import preamble, runs
 from wzfl.config import make_settings
 from wzfl.model.layout import Layout, Role
 from wzfl.model.replica import Replica
@@ -81,6 +81,9 @@ def test_a_late_joiner_steps_like_all_others_within_the_budgets(optimizer, bits)
     [
         (10**6, {}, 250_000, 500_000),
         (1000, {}, 16_384, 32_768),
+        (10**6, {"clients": 100, "sample": 10}, 500_000, 500_000),
+        (10**6, {"clients": 10, "sample": 6}, 250_000, 500_000),
+        (10**6, {"clients": 100, "sample": 10, "bits": 0.25}, 250_000, 500_000),
         (10**6, {"bits": 1}, 10**6, 2 * 10**6),
         (10**6, {"bits": 4}, 4 * 10**6, 2 * 10**6),
         (10**6, {"scheme": "none"}, 32 * 10**6, None),
@@ -120,6 +123,40 @@ def test_loud_rows_are_drawn_more_often():
         pair.step(pair.rng.standard_normal((2, 40_000), "f4") * np.where(loud, 30, 1).astype("f4"))
     subset = pair.server.subset
     assert loud[subset.indices[: subset.used]].mean() > 0.3
+
+
+def test_under_adam_a_small_loud_tensor_is_drawn_often_and_a_quiet_one_as_usual():
+    pair = Pair({"a": 1000, "b": 20_000, "c": 20_000}, bits=0.1, optimizer="adam")
+    loudness = np.repeat(np.float32([30, 1, 1e-4]), [1000, 20_000, 20_000])
+    for _ in range(10):
+        pair.step(pair.rng.standard_normal((2, 41_000), "f4") * loudness)
+    loud, usual, quiet = np.diff(pair.server.subset.bounds) / [1000, 20_000, 20_000]
+    assert loud > 5 * usual and quiet > 0.8 * usual
+
+
+@pytest.mark.parametrize(("bits", "piles_up"), [(0.5, False), (1, True)])
+def test_the_noise_of_a_coarse_broadcast_is_taken_back(bits, piles_up):
+    pair = Pair({"w": 20_000}, bits=0.5, downlink_bits=bits, client_memory=False)
+    subset, state, errors = pair.server.subset, {}, []
+    downlink = pair.server.config.create_downlink(subset)
+    for round in range(1, 41):
+        mean = pair.rng.standard_normal(subset.used, "f4")
+        errors.append(downlink.encode(mean.copy(), round, round, state)[1] - mean)
+    growth = np.square(sum(errors)).sum() / np.square(errors[0]).sum()
+    assert growth > 30 if piles_up else growth < 3
+
+
+@pytest.mark.parametrize(("optimizer", "least", "most"), [("sgd", 0.3, 0.6), ("nesterov", 0, 0.02)])
+def test_zeros_that_come_and_go_take_bits_only_without_momentum(optimizer, least, most):
+    pair = Pair({"w": 40_000}, optimizer=optimizer)
+    updates = pair.rng.standard_normal((9, 2, 40_000), "f4") * (
+        pair.rng.random((9, 1, 40_000)) < 0.9
+    )
+    for update in updates[:-1]:
+        pair.step(update)
+    payload = pair.replies(updates[-1])[0].payload
+    head = preamble.read(payload[2:], pair.server.subset, np.uint64(0))
+    assert least < head.length / len(payload) < most
 
 
 def test_auxiliary_values_move_to_the_mean_past_the_optimizer():
@@ -237,3 +274,10 @@ def test_damaged_bytes_are_refused_or_harmless(recorded, data):
     with suppress(PayloadError):
         replica.replay(damaged(broadcast), 1, 1)
     assert np.isfinite(replica.model).all()
+
+
+def test_a_step_leaves_the_mean_of_another_scheme_as_it_was():
+    """A user's scheme may return an array that it keeps."""
+    mean = np.ones(5, "f4")
+    Pair({"w": 5}, scheme="none").server.advance(mean, 1, 1, lr=0.1)
+    assert mean.tolist() == [1] * 5

@@ -7,7 +7,14 @@ from support.quadratics import descend, ones
 from wzfl.config import make_settings
 from wzfl_lab.simulator import Simulation
 
-RATES = [{}, {"bits": 0.1}, {"bits": 1}, {"bits": 6}, {"downlink_bits": 32}, {"optimizer": "adam"}]
+RATES = [
+    *({}, {"bits": 0.1}, {"bits": 1}, {"bits": 6}, {"downlink_bits": 32}),
+    *(
+        {"optimizer": "adam"},
+        {"optimizer": "nesterov"},
+        {"bits": 0.5, "downlink_bits": 0.5, "sample": 1},
+    ),
+]
 
 
 @pytest.mark.parametrize("settings", RATES, ids=str)
@@ -45,6 +52,20 @@ def test_zeros_hold_round_by_round_and_bar_no_weight_for_later(bits):
         assert np.array_equal(after[still], before[still])
         before = after
     assert before.mean() == pytest.approx(40 * 0.1, rel=0.25)
+
+
+@pytest.mark.parametrize("optimizer", ["momentum", "adam"])
+def test_weights_that_stop_come_to_rest_under_momentum(optimizer):
+    def train(client, step):
+        gradient = np.random.default_rng([step.number, client]).standard_normal(20_000)
+        gradient[:: 2 if step.number > 10 else 20_000] = 0
+        step.send_gradient({"w": gradient})
+
+    settings = make_settings(clients=2, rounds=90, optimizer=optimizer, momentum=0.5, bits=0.5)
+    simulation = Simulation(settings, {"w": np.zeros(20_000, np.float32)}, train)
+    *_, before, after = (simulation.model["w"] for r in simulation.rounds() if r.round % 30 == 0)
+    assert np.abs(after - before)[::2].max() < 1e-6
+    assert np.abs(after - before)[1::2].mean() > 0.01
 
 
 @pytest.mark.parametrize("bits", [None, 0.1, 1])

@@ -16,6 +16,7 @@ from support.quadratics import descend, ones
         {"optimizer": "momentum", "lr": 1, "bits": 1},
         {"optimizer": "momentum", "lr": 1, "downlink_bits": 32},
         {"optimizer": "momentum", "lr": 1, "scheme": "none", "downlink_bits": 1},
+        {"optimizer": "momentum", "lr": 1, "bits": 0.5, "downlink_bits": 0.5, "sample": 1},
         {"lr": 1.8},
         {"lr": 1.8, "clients": 30, "sample": 2},
     ],

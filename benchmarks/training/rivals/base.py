@@ -12,7 +12,7 @@ Shapes: TypeAlias = list[tuple[int, ...]]
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 
 
-class Exchange(NamedTuple):
+class Delivery(NamedTuple):
     """The mean that every replica gets, and the payloads' bytes summed over clients."""
 
     mean: Vector
@@ -21,7 +21,7 @@ class Exchange(NamedTuple):
 
 
 class Rival(Protocol):
-    def exchange(self, updates: list[Vector], shares: Vector) -> Exchange:
+    def exchange(self, updates: list[Vector], shares: Vector) -> Delivery:
         """One round. `shares` are the clients' weights, and sum to 1."""
 
 
@@ -54,9 +54,9 @@ class Relayed:
     def __init__(self, senders: list[Sender]) -> None:
         self._senders = senders
 
-    def exchange(self, updates: list[Vector], shares: Vector) -> Exchange:
+    def exchange(self, updates: list[Vector], shares: Vector) -> Delivery:
         received, lengths = zip(*map(Sender.send, self._senders, updates), strict=True)
-        return Exchange(shares @ np.array(received), sum(lengths), sum(lengths) * (len(shares) - 1))
+        return Delivery(shares @ np.array(received), sum(lengths), sum(lengths) * (len(shares) - 1))
 
 
 class BothWays:
@@ -66,10 +66,10 @@ class BothWays:
         self._uplink = Relayed([sender(bits) for _ in range(clients)])
         self._server = sender(2 * bits)
 
-    def exchange(self, updates: list[Vector], shares: Vector) -> Exchange:
+    def exchange(self, updates: list[Vector], shares: Vector) -> Delivery:
         uplink = self._uplink.exchange(updates, shares)
         mean, length = self._server.send(uplink.mean)
-        return Exchange(mean, uplink.uplink_bytes, length * len(shares))
+        return Delivery(mean, uplink.uplink_bytes, length * len(shares))
 
 
 class Density:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from ml_dtypes import bfloat16
 
-from benchmarks.training.rivals.base import Exchange, Shapes, split
+from benchmarks.training.rivals.base import Delivery, Shapes, split
 from wzfl.arrays import Vector
 
 _UPLINK_BITS, _DOWNLINK_BITS = 4, 8
@@ -29,12 +29,12 @@ class PowerSgd:
         self._owed = np.zeros((clients, dim), np.float32)
         self._uplink_bytes = self._downlink_bytes = 0
 
-    def exchange(self, updates: list[Vector], shares: Vector) -> Exchange:
+    def exchange(self, updates: list[Vector], shares: Vector) -> Delivery:
         self._owed += updates
         self._uplink_bytes = self._downlink_bytes = 0
         by_tensor = zip(*(split(owed, self._shapes) for owed in self._owed), strict=True)
         means = [self._tensor(owed, shares, index) for index, owed in enumerate(by_tensor)]
-        return Exchange(np.concatenate(means, axis=None), self._uplink_bytes, self._downlink_bytes)
+        return Delivery(np.concatenate(means, axis=None), self._uplink_bytes, self._downlink_bytes)
 
     def _tensor(self, owed: tuple[Vector, ...], shares: Vector, index: int) -> Vector:
         """One tensor's mean. What each client has sent is taken off what it owes, in place."""

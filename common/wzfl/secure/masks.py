@@ -6,7 +6,7 @@ knew would tell it which client's rounding had tipped a sum; this way, all that 
 the sum alone.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -23,12 +23,16 @@ from wzfl.secure import fixed_point, keys
 Words = NDArray[np.uint64]
 
 SYMBOL_BITS = 32
+_BLOCK = 2**14
+"""Symbols masked at a time, so that the keystream stays in cache."""
 
 compiled.preload(packing)
 
 
-def keystream(key: bytes, length: int) -> bytes:
-    return Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor().update(bytes(length))
+def keystream(key: bytes) -> Callable[[int], bytes]:
+    """Each call gives the next so many bytes."""
+    encryptor = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+    return lambda length: encryptor.update(bytes(length))
 
 
 @dataclass
@@ -62,7 +66,8 @@ class Summand:
     def add_payload(self, payload: bytes) -> None:
         require_length(payload, self.payload_bytes)
         rounded = packing.unpack(payload[self._exact_bytes :], self.symbols.size, self.width)
-        self._add(payload, rounded << np.uint32(SYMBOL_BITS - self.width), 1)
+        self._add_exact(payload, 1)
+        self.symbols += rounded << np.uint32(SYMBOL_BITS - self.width)
 
     def add_self_mask(self, secret: bytes) -> None:
         self._add_mask(keys.derive(secret, "self mask"), 1)
@@ -85,14 +90,19 @@ class Summand:
         return len(self.numbers) * fixed_point.NUMBER_BYTES + self.words.nbytes
 
     def _add_mask(self, seed: bytes, sign: int) -> None:
-        mask = keystream(seed, self._exact_bytes + self.symbols.nbytes)
-        self._add(mask, np.frombuffer(mask, "<u4", -1, self._exact_bytes), sign)
+        read, operation = keystream(seed), _operation(sign)
+        self._add_exact(read(self._exact_bytes), sign)
+        for start in range(0, self.symbols.size, _BLOCK):
+            part = self.symbols[start : start + _BLOCK]
+            operation(part, np.frombuffer(read(part.nbytes), "<u4"), out=part)
 
-    def _add(self, exact: bytes, symbols: Symbols, sign: int) -> None:
-        """`exact` starts with the numbers and the words."""
-        numbers = fixed_point.from_bytes(exact, len(self.numbers))
+    def _add_exact(self, data: bytes, sign: int) -> None:
+        """`data` starts with the numbers and the words."""
+        numbers = fixed_point.from_bytes(data, len(self.numbers))
         self.numbers = [own + sign * new for own, new in zip(self.numbers, numbers, strict=True)]
-        words = np.frombuffer(exact, "<u8", self.words.size, self._exact_bytes - self.words.nbytes)
-        operation = np.add if sign > 0 else np.subtract
-        operation(self.words, words, out=self.words)
-        operation(self.symbols, symbols, out=self.symbols)
+        words = np.frombuffer(data, "<u8", self.words.size, self._exact_bytes - self.words.nbytes)
+        _operation(sign)(self.words, words, out=self.words)
+
+
+def _operation(sign: int) -> np.ufunc:
+    return np.add if sign > 0 else np.subtract

@@ -22,8 +22,13 @@ BLUR = 3
 
 def to_steps(values: Floats, period: float, bits: int, rounding: Rounding) -> NDArray[np.int64]:
     """In units of 2**-bits of the period. The remainder is exact, however often a value wraps."""
-    fractions, wholes = np.modf(np.fmod(values, period) / period * 2.0**bits)
-    return wholes.astype(np.int64) + rounding(fractions).astype(np.int64)
+    steps = np.fmod(values, period, out=values.astype(np.float64), where=np.abs(values) >= period)
+    steps /= period
+    steps *= 2.0**bits
+    wholes = steps.astype(np.int64)
+    steps -= wholes
+    wholes += rounding(steps).astype(np.int64)
+    return wholes
 
 
 def round_in_secret(values: Floats) -> Floats:
@@ -32,7 +37,7 @@ def round_in_secret(values: Floats) -> Floats:
 
 def gaussian_noise(count: int) -> Floats:
     """Standard normal values, by Box and Muller's method, from a cipher with a fresh secret key."""
-    words = np.frombuffer(keystream(secrets.token_bytes(32), 16 * count), "<u8").reshape(2, count)
+    words = np.frombuffer(keystream(secrets.token_bytes(32))(16 * count), "<u8").reshape(2, count)
     radii, angles = (words + 0.5) * 2.0**-64
     noise: Floats = np.sqrt(-2 * np.log(radii)) * np.cos(2 * np.pi * angles)
     return noise
