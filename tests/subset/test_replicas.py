@@ -84,6 +84,7 @@ def test_a_late_joiner_steps_like_all_others_within_the_budgets(optimizer, bits)
         (10**6, {"clients": 100, "sample": 10}, 500_000, 500_000),
         (10**6, {"clients": 10, "sample": 6}, 250_000, 500_000),
         (10**6, {"clients": 100, "sample": 10, "bits": 0.25}, 250_000, 500_000),
+        (10**6, {"clients": 100, "sample": 10, "downlink_bits": 0.1}, 250_000, 100_000),
         (10**6, {"bits": 1}, 10**6, 2 * 10**6),
         (10**6, {"bits": 4}, 4 * 10**6, 2 * 10**6),
         (10**6, {"scheme": "none"}, 32 * 10**6, None),
@@ -114,6 +115,17 @@ def test_the_steps_add_up_to_the_updates(options):
         pair.step(updates, lr=1e-3)
     moved, wanted = (x.reshape(2, -1) for x in (pair.server.model, -updates.mean(0) * 0.3))
     assert (moved * wanted).sum(1) / (wanted * wanted).sum(1) == pytest.approx([1, 1], abs=0.1)
+
+
+@pytest.mark.parametrize(("size", "density"), [(1e-4, 0.3), (1, 0.002)])
+def test_momentum_carries_all_of_a_quiet_or_sparse_update(size, density):
+    pair, total = Pair({"a": 100, "b": 20_000}, bits=0.5, optimizer="momentum", momentum=0.8), 0
+    for round in range(100):
+        update = size * (pair.rng.random(20_100) < density * (round < 70))
+        update[:100] = 1
+        pair.step(np.float32([update, update]), lr=1e-3)
+        total += update[100:].sum()
+    assert pair.server.model[100:].sum() == pytest.approx(-1e-3 * total / (1 - 0.8), rel=0.1)
 
 
 def test_loud_rows_are_drawn_more_often():

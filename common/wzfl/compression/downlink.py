@@ -5,7 +5,7 @@ import numpy as np
 from wzfl.arrays import Tensors, Vector
 from wzfl.compression import codec
 from wzfl.compression.subset import Subset, preamble
-from wzfl.compression.subset.feedback import LONGEST_CORRECTION, with_feedback
+from wzfl.compression.subset.feedback import LONGEST_CORRECTION, RESIDUAL, with_feedback
 from wzfl.compression.subset.guard import codec_error
 from wzfl.errors import PayloadError, SettingsError
 from wzfl.model.optimizers import StepSizes
@@ -55,7 +55,10 @@ class Downlink:
             payload = head + codec.encode(body, 8 * (self._budget - len(head)), key)
             return payload, self.decode(payload, round, attempt)
 
-        return with_feedback(code, mean, self._subset, state) if self._feeds_back else code(mean)
+        if self._feeds_back:
+            return with_feedback(code, mean, self._subset, state)
+        state.pop(RESIDUAL, None)  # of a run that has been resumed under other rates
+        return code(mean)
 
     def decode(self, payload: bytes, round: int, attempt: int) -> Vector:
         if len(payload) > self._budget:

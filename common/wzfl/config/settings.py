@@ -61,7 +61,7 @@ class RunSettings(BaseSettings):
     scheme: str = "auto"
     """auto, wz-sgd, ratq, none, ldp, rcd or an installed plug-in."""
     bits: Annotated[PositiveFloat | None, ADJUSTABLE, REMEMBERED] = None
-    """The uplink budget in bits a coordinate. For auto: 0.25 (0.5 if few are sampled), from 2 KiB."""
+    """Uplink bits a coordinate. For auto: 0.25, or 0.5 if few are sampled, and at least 2 KiB."""
     budget_bits: Annotated[PositiveInt | None, ADJUSTABLE, REMEMBERED] = None
     """The uplink budget in bits a message."""
     downlink_bits: Annotated[float | None, Field(gt=0, le=32), ADJUSTABLE, REMEMBERED] = None

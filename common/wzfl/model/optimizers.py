@@ -179,8 +179,8 @@ def _forget_noise(
     surveyed = np.sort(relative[:: relative.size // 1024 | 1])
     if (surveyed := surveyed[surveyed > 0]).size:
         usual = surveyed[surveyed.size // 4]
-        too_wide = (relative > _WIDEST_SPREAD * usual) | faint & (relative > _FAINT_SPREAD * usual)
-        slots = np.flatnonzero(too_wide)
+        too_wide_if_faint = relative > _FAINT_SPREAD * usual
+        slots = np.flatnonzero((relative > _WIDEST_SPREAD * usual) | (faint & too_wide_if_faint))
         spreads = np.where(faint[slots], np.float32(_FAINT_SPREAD), np.float32(_WIDEST_SPREAD))
         kept = spreads * usual / relative[slots]
         second[at[slots]] *= kept

@@ -71,7 +71,7 @@ class RunConfig:
         size = min(dim, max(budget // private_sum.get("symbol_bits", 1), 1)) if is_auto else dim
         downlink = _downlink_budget(settings, dim, size)
         if is_default and _sits_out_most_rounds(settings):
-            budget = max(budget_for(2 * DEFAULT_BITS, dim), budget)
+            budget = max(min(budget_for(2 * DEFAULT_BITS, dim), downlink or dim), budget)
             size = min(dim, budget)
         if downlink and size < dim:
             size = min(size, downlink)

@@ -96,7 +96,8 @@ def _fewer_collections(clients: int) -> Iterator[None]:
     """Each client's objects live for a round. Scanning them over and over would take a quarter of
     the server's time with 5,000 clients."""
     youngest, *older = gc.get_threshold()
-    gc.set_threshold(youngest and max(youngest, _OBJECTS_A_CLIENT * clients), *older)
+    if youngest:  # at 0, collection is off
+        gc.set_threshold(max(youngest, _OBJECTS_A_CLIENT * clients), *older)
     try:
         yield
     finally:

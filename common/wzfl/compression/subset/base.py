@@ -15,7 +15,8 @@ Flags: TypeAlias = NDArray[np.bool_]
 Integers: TypeAlias = NDArray[np.int64]
 
 ZEROS = "subset/zeros"
-"""A bit for each coordinate: whether the last broadcast that held it had an exact zero there."""
+"""A bit for each coordinate: whether the last broadcast that held it had an exact zero there.
+A sample starts it only once zeros are too common to be chance."""
 _FEWEST_PROBES, _MOST_PROBES = 48, 256
 
 

@@ -13,10 +13,11 @@ from wzfl.arrays import Tensors, Vector
 from wzfl.compression.subset.base import Subset
 from wzfl.updates import energy
 
-_RESIDUAL = "feedback/residual"
+RESIDUAL = "feedback/residual"
 _RATE = 0.5
 LONGEST_CORRECTION = 0.5
-"""Over the length of the mean. In steep directions a correction is only more noise."""
+"""Over the length of the mean. In steep directions a correction is only more noise, so what
+exceeds this is dropped for good."""
 
 
 def with_feedback(
@@ -26,9 +27,9 @@ def with_feedback(
 
     `code` gives a payload and its decoded slots. The residual is kept in `state`.
     """
-    if _RESIDUAL not in state:
-        state[_RESIDUAL] = np.zeros(subset.trained_dim, np.float32)
-    residual, trained = state[_RESIDUAL], slice(subset.trained)
+    if RESIDUAL not in state:
+        state[RESIDUAL] = np.zeros(subset.trained_dim, np.float32)
+    residual, trained = state[RESIDUAL], slice(subset.trained)
     at, units = subset.coordinates(trained), subset.scales[trained] / subset.chances[trained]
     owed = residual[at]
     repaid = owed * np.float32(_RATE) * (mean[trained] != 0)

@@ -35,15 +35,16 @@ def choose_probes(values: Vector, subset: Subset, key: np.uint64) -> Probes:
     """
     count = min(subset.probe_count, values.size)
     slots, ones = np.arange(count), np.ones(count, np.float32)
+    signs = 1 - 2 * (words(key, count) & np.uint64(1)).astype(np.float32)
     scales, chances = (subset.scales, subset.chances) if subset.sampled else (ones, ones)
     energy, stepped, probed = _find_noisiest(values, scales, chances, subset.sampled, slots)
     if subset.sampled:
         scales, chances = scales[slots], chances[slots]
-    signs = 1 - 2 * (words(key, count) & np.uint64(1)).astype(np.float32)
-    own = np.multiply(values[slots], scales, dtype=np.float64), chances.astype(np.float64)
+    unscaled = np.multiply(values[slots], scales, dtype=np.float64)
+    probes = Probes(slots, unscaled, chances.astype(np.float64), signs, usual_gain=1, share=0)
     if not 0 < energy <= stepped < math.inf:
-        return Probes(slots, *own, signs, 1, 0)
-    return Probes(slots, *own, signs, stepped / energy, probed / stepped)
+        return probes
+    return probes._replace(usual_gain=stepped / energy, share=probed / stepped)
 
 
 def noise_weights(chances: Floats) -> Floats:

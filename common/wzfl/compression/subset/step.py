@@ -28,16 +28,19 @@ class SlotStep:
         subset, values, probes = self._subset, self._values, self.probes
         trained, tail = slice(subset.trained), slice(subset.trained, subset.used)
         gradient = Gradient(subset.coordinates(trained), values[trained])
-        auxiliary_at, scales = subset.coordinates(tail), subset.scales if subset.sampled else None
-        if scales is not None:
+        auxiliary_at, probed = subset.coordinates(tail), probes.slots if probes else np.arange(0)
+        if subset.sampled:
+            scales, chances, faint = subset.scales, subset.chances[trained], subset.faint
             least_chance = float(1 / np.float32(largest_gain))
-            gradient = gradient._replace(chances=subset.chances[trained], least_chance=least_chance)
-            if (faint := subset.faint) is not None:
+            gradient = gradient._replace(chances=chances, least_chance=least_chance)
+            if faint is not None:
                 gradient = gradient._replace(scales=scales[trained], faint=faint[trained])
-        subset.observe(self._slots, probes.slots if probes else np.arange(0))
-        if scales is not None:
-            _estimate(gradient.values, scales, np.asarray(gradient.chances), gradient.least_chance)
+            # From here until the step is taken, asking for slots would draw over these arrays.
+            subset.observe(self._slots, probed)
+            _estimate(gradient.values, scales, chances, least_chance)
             values[tail] *= scales[tail]
+        else:
+            subset.observe(self._slots, probed)
         if probes:
             values[probes.slots] *= 1 + np.float32(self._push) * probes.signs
         return gradient, auxiliary_at, values[tail]

@@ -137,7 +137,7 @@ class Auto(Scheme):
         self, replies: Sequence[Reply], sketches: Mapping[int, Vector]
     ) -> list[list[groups.CodedReply]]:
         """The replies of each group, as the codec takes them."""
-        by_group: list[list[groups.CodedReply]] = [[], [], []]
+        by_group: list[list[groups.CodedReply]] = [[] for _ in range(len(Group))]
         for reply, share in zip(replies, shares(replies), strict=True):
             plan, entry = reply.plan, self._predictors.get(reply.plan.client)
             predictor = entry.state if entry else NO_PREDICTOR
