@@ -61,11 +61,13 @@ class Downlink:
         return code(mean)
 
     def decode(self, payload: bytes, round: int, attempt: int) -> Vector:
+        """The used slots, in the subset's scratch array."""
         if len(payload) > self._budget:
             raise PayloadError("the broadcast is oversized: it exceeds its budget")
         thinning, key = self._keys(round, attempt)
         head = preamble.read(payload, self._subset, thinning)
-        values, body = np.zeros(self._subset.used, np.float32), payload[head.length :]
+        values, body = self._subset.scratch()[: self._subset.used], payload[head.length :]
+        values.fill(0)
         codec.check(body, values.size, 8 * self._budget, has_predictor=False)
         codec.decode([codec.CodedVector(body, key)], values)
         return preamble.clear(head.unscale(values, self._subset), head.zeros)

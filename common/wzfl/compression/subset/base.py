@@ -51,6 +51,10 @@ class Subset(ABC):
         """If coordinates have scales of their own: the used slots far below their tensor's."""
         return None
 
+    def scratch(self) -> Vector:
+        """Room for the values of all slots. The next call may return the same array."""
+        return np.empty(self.size, np.float32)
+
     @property
     def arrays(self) -> dict[str, tuple[type[Any], int]]:
         """The type and length of each array that it may keep in `state`."""

@@ -93,7 +93,8 @@ def _normalize(energies: Vector) -> None:
     types.void(
         *(MATRICES_IN, SYMBOLS_IN, INTEGERS_IN, FLOATS_IN, types.float64[::1], types.float64),
         *(FLOATS_OUT, FLOATS_OUT, FLOATS_OUT, FLOATS_OUT),
-    )
+    ),
+    preload=False,
 )
 def _learn_lines(
     matrices: Matrices,

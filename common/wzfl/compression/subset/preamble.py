@@ -93,15 +93,17 @@ def read(payload: bytes, subset: Subset, key: np.uint64) -> Preamble:
     if not kind & (_EXPECTED | _RUNS | _THINNED):
         return Preamble(at, None, exponents)
     expected = subset.expected_zeros if kind & _EXPECTED else None
+    if kind & _RUNS and not kind & _THINNED:
+        zeros, length = runs.decode(payload[at:], subset.used)
+        return Preamble(at + length, zeros if expected is None else zeros ^ expected, exponents)
     zeros = np.zeros(subset.used, bool) if expected is None else expected.copy()
-    kept: Flags | slice = slice(None)
     if kind & _THINNED:
         kept = _kept_slots(subset.used, int.from_bytes(payload[at : at + 1]), key)
         zeros, at = zeros | ~kept, at + 1
-    if kind & _RUNS:
-        surprises, length = runs.decode(payload[at:], zeros[kept].size)
-        zeros[kept] ^= surprises
-        at += length
+        if kind & _RUNS:
+            surprises, length = runs.decode(payload[at:], int(np.count_nonzero(kept)))
+            zeros[kept] ^= surprises
+            at += length
     return Preamble(at, zeros, exponents)
 
 

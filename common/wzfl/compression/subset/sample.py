@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from wzfl.arrays import Tensors, Vector
 from wzfl.compression.compiled import preload
-from wzfl.compression.subset import equalizer, sampling
+from wzfl.compression.subset import energies, equalizer, sampling
 from wzfl.compression.subset.base import ZEROS, Flags, Integers, Subset
 from wzfl.compression.subset.energies import Energies
 from wzfl.compression.subset.matrices import view_as_matrices
@@ -59,19 +59,20 @@ class Sample(Subset):
             fair_share / np.diff(self.starts).clip(1),
         ).astype(np.float32)
         self._seed, self._equalized = seed, equalized
+        preload(sampling, energies)
         if equalized:
             preload(equalizer)
-        # Fresh arrays for each draw would cost more in page faults than the draw does.
+        # Fresh arrays in each round would cost more in page faults than the draw does.
         self._indices = np.empty(size + sampling.SPARE_SLOTS, np.uint32)
-        self._scales, self._chances = np.empty((2, size), np.float32)
+        self._scales, self._chances, self._scratch = np.empty((3, size), np.float32)
 
     @property
     def arrays(self) -> dict[str, tuple[type[Any], int]]:
-        energies = zip(_ENERGIES, map(np.asarray, self._energies), strict=True)
+        learned = zip(_ENERGIES, map(np.asarray, self._energies), strict=True)
         return {
             **super().arrays,
             **({_LOG_SCALES: (np.int16, self.dim)} if self._equalized else {}),
-            **{name: (array.dtype.type, array.size) for name, array in energies},
+            **{name: (array.dtype.type, array.size) for name, array in learned},
             _ROUNDS: (np.int64, 1),
             _RATE: (np.float64, 1),
             _FILL: (np.float64, 1),
@@ -111,6 +112,9 @@ class Sample(Subset):
         sampling.gather_bits(self._state[ZEROS], self.indices, flags)
         return flags.view(bool)
 
+    def scratch(self) -> Vector:
+        return self._scratch
+
     def read_probes(self, values: Vector, probes: Integers) -> Vector:
         slots = slice(self._capacity, self._capacity + probes.size)
         return values[slots] * self.scales[slots]
@@ -129,13 +133,13 @@ class Sample(Subset):
     def observe(self, values: Vector, probes: Integers) -> None:
         surprises = self._remember_zeros(values == 0) / max(values.size, 1)
         fill = max(1 / (1 + _BITS_A_SURPRISE * surprises), _LEAST_FILL)
-        energies, rounds = self._energies, self._rounds
+        learned, rounds = self._energies, self._rounds
         indices, scales = _empty_slots(self.probe_count)
         indices[: probes.size], scales[: probes.size] = self.indices[probes], self.scales[probes]
         if self._equalized:
             self._equalize(values)
-        energies.learn(self._matrices, self.indices, self.bounds, values, rounds)
-        self._state.update(zip(_ENERGIES, energies, strict=True))
+        learned.learn(self._matrices, self.indices, self.bounds, values, rounds)
+        self._state.update(zip(_ENERGIES, learned, strict=True))
         self._state |= {_PROBE_INDICES: indices, _PROBE_SCALES: scales}
         self._state |= {_ROUNDS: np.array([rounds + 1]), _RATE: np.array([self._next_rate])}
         self._state[_FILL] = np.array([fill])

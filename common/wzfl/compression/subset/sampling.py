@@ -5,6 +5,7 @@ is below its chance. Each round adds the golden ratio to all phases, which sprea
 turns evenly, with nothing stored for it.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -64,11 +65,16 @@ class Slots(NamedTuple):
 
 def phases(key: np.uint64, rows: int, columns: int, turns: int) -> tuple[Vector, Vector]:
     """Random ones for the rows and the columns, after so many turns by the golden ratio."""
-    whole, steps = 1 << _PHASE_BITS, words(key, rows + columns) >> np.uint64(64 - _PHASE_BITS)
-    steps[:rows] = (steps[:rows] + np.uint64(turns * _GOLDEN)) & np.uint64(whole - 1)
-    fractions = steps.astype(np.float32)
+    whole, steps = 1 << _PHASE_BITS, _first_phases(key, rows + columns).copy()
+    steps[:rows] += turns * _GOLDEN
+    fractions = (steps & whole - 1).astype(np.float32)
     fractions /= whole
     return fractions[:rows], fractions[rows:]
+
+
+@lru_cache(1)
+def _first_phases(key: np.uint64, count: int) -> NDArray[np.int32]:
+    return (words(key, count) >> np.uint64(64 - _PHASE_BITS)).astype(np.int32)
 
 
 def draw(design: Design, rate: float, capacity: int, out: Slots) -> float:
@@ -91,7 +97,8 @@ def draw(design: Design, rate: float, capacity: int, out: Slots) -> float:
     types.UniTuple(types.int64, 2)(
         *(MATRICES_IN, *[FLOATS_IN] * 6, types.float32),
         *(types.int64, SYMBOLS_OUT, FLOATS_OUT, FLOATS_OUT, types.int64[::1]),
-    )
+    ),
+    preload=False,
 )
 def _draw(
     matrices: Matrices,
@@ -136,20 +143,27 @@ def _draw(
     return count, certain
 
 
-@kernel(types.void(FLOATS_IN, SYMBOLS_IN, FLOATS_IN, FLOATS_OUT))
+@kernel(types.void(FLOATS_IN, SYMBOLS_IN, FLOATS_IN, FLOATS_OUT), preload=False)
 def gather(source: Vector, indices: NDArray[np.uint32], scales: Vector, out: Vector) -> None:
     for slot in range(out.size):
         out[slot] = bounded(source[indices[slot]] / scales[slot])
 
 
-@kernel(types.void(FLOATS_OUT, SYMBOLS_IN, FLOATS_IN))
+@kernel(types.void(FLOATS_OUT, SYMBOLS_IN, FLOATS_IN), preload=False)
 def scatter_add(target: Vector, indices: NDArray[np.uint32], values: Vector) -> None:
     for slot in range(values.size):
         target[indices[slot]] += values[slot]
 
 
-@kernel(types.void(BYTES_IN, SYMBOLS_IN, BYTES_OUT))
+@kernel(types.void(BYTES_IN, SYMBOLS_IN, BYTES_OUT), preload=False)
 def gather_bits(bitmap: Bytes, indices: NDArray[np.uint32], out: Bytes) -> None:
     for slot in range(out.size):
         at = np.uint64(indices[slot])
         out[slot] = bitmap[at >> np.uint64(3)] >> (at & np.uint64(7)) & np.uint64(1)
+
+
+@kernel(types.void(FLOATS_OUT, FLOATS_IN, FLOATS_IN, types.float32), preload=False)
+def estimate(values: Vector, scales: Vector, chances: Vector, least_chance: float) -> None:
+    """In place, from slots to values that stand for all rounds, in the update's own units."""
+    for slot in range(values.size):
+        values[slot] *= scales[slot] / max(chances[slot], least_chance)

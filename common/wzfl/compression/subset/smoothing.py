@@ -39,7 +39,7 @@ def take_smoothed(
     memory[_ROUND], average = np.array([round]), memory[_AVERAGE]
     average[split:] = update[split:]
     lead, patience = (0, math.ceil(math.log(_FADED, decay))) if is_momentum else (SGD_LEAD, 0)
-    values, indices, scales = np.empty(subset.size, np.float32), subset.indices, subset.scales
+    values, indices, scales = subset.scratch(), subset.indices, subset.scales
     _smooth(update, average, memory[_IDLE], pending, decay, lead, patience, indices, scales, values)
     return values
 
@@ -67,7 +67,8 @@ def _blend_or_fade(
     types.void(
         *(FLOATS_IN, FLOATS_OUT, BYTES_OUT, types.int64, types.float32, types.float32, types.int64),
         *(SYMBOLS_IN, FLOATS_IN, FLOATS_OUT),
-    )
+    ),
+    preload=False,
 )
 def _smooth(
     update: Vector,

@@ -1,13 +1,11 @@
 """From the slots of a broadcast to the gradient that an optimizer takes."""
 
 import numpy as np
-from numba import types
 
 from wzfl.arrays import Vector
-from wzfl.compression.compiled import kernel
-from wzfl.compression.signatures import FLOATS_IN, FLOATS_OUT
 from wzfl.compression.subset.base import Subset
 from wzfl.compression.subset.probes import choose_probes
+from wzfl.compression.subset.sampling import estimate
 from wzfl.model.optimizers import Coordinates, Gradient
 from wzfl.randomness import EVERYONE, stream_key
 
@@ -37,16 +35,10 @@ class SlotStep:
                 gradient = gradient._replace(scales=scales[trained], faint=faint[trained])
             # From here until the step is taken, asking for slots would draw over these arrays.
             subset.observe(self._slots, probed)
-            _estimate(gradient.values, scales, chances, least_chance)
+            estimate(gradient.values, scales, chances, least_chance)
             values[tail] *= scales[tail]
         else:
             subset.observe(self._slots, probed)
         if probes:
             values[probes.slots] *= 1 + np.float32(self._push) * probes.signs
         return gradient, auxiliary_at, values[tail]
-
-
-@kernel(types.void(FLOATS_OUT, FLOATS_IN, FLOATS_IN, types.float32))
-def _estimate(values: Vector, scales: Vector, chances: Vector, least_chance: float) -> None:
-    for slot in range(values.size):
-        values[slot] *= scales[slot] / max(chances[slot], least_chance)

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from wzfl.arrays import Floats, Tensors, Vector
-from wzfl.compression.subset import Sample, balance, preamble
+from wzfl.compression.compiled import preload
+from wzfl.compression.subset import Sample, balance, preamble, smoothing
 from wzfl.compression.subset.guard import codec_error
 from wzfl.compression.subset.preamble import Prepared
 from wzfl.compression.subset.smoothing import take_smoothed
@@ -41,6 +42,7 @@ class StatefulSubsetScheme(Scheme):
     """Whether that average stands for part of the optimizer's momentum."""
 
     def __post_init__(self) -> None:
+        preload(smoothing)
         self._inner = SubsetScheme(
             dim=self.dim,
             budget_bits=self.budget_bits - 8 * _REPORT.size,
