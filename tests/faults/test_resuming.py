@@ -12,12 +12,15 @@ import pytest
 from safetensors.numpy import save_file
 
 from support.restarts import DIM
+from wzfl.compression.subset.feedback import RESIDUAL
 from wzfl.errors import SettingsError, StorageError
 from wzfl.storage import files
 from wzfl.storage.tensor_files import read_tensors
 from wzfl_client import PrivacyBudget
 from wzfl_server import run as run_module
 from wzfl_server.storage.checkpoint import CHECKPOINT, read_checkpoint
+from wzfl_server.storage.resuming import settings_for
+from wzfl_tables.settings import TableSettings
 
 RELEASED = Path(__file__).parents[1] / "released" / "0.1.0"
 
@@ -53,6 +56,22 @@ def test_rates_change_under_running_clients(run):
     assert [line["budget_bits"] for line in run.lines()[::3]] == [2048, 8192, 1024, 1024]
     assert changes(run).keys() == {4, 7}
     assert all(np.any(run.models[round] != run.models[round - 1]) for round in range(2, 13))
+
+
+def test_a_sampled_run_resumes_with_the_errors_of_its_broadcasts_until_it_needs_none(run):
+    run.dim, auto = 4096, {"scheme": "auto", "sample": 1, "bits": 0.5}
+    for stop_at, downlink_bits, is_kept in (2, 0.5, True), (4, 0.5, True), (6, 1, False):
+        run.serve(**auto, rounds=9, downlink_bits=downlink_bits, stop_at=stop_at)
+        state = read_checkpoint(run.out / CHECKPOINT).state
+        assert (state.round, RESIDUAL in state.replica_state) == (stop_at, is_kept)
+
+
+def test_a_table_run_in_the_folder_of_another_is_told_of_its_model_first(run):
+    run.serve(rounds=9, stop_at=2)
+    checkpoint = read_checkpoint(run.out / CHECKPOINT)
+    tables = TableSettings(clients=2, model="logistic", label="sick")
+    with pytest.raises(StorageError, match="--model None, not logistic"):
+        settings_for(run.out, checkpoint, tables)
 
 
 @pytest.mark.parametrize("other", [{"seed": 1}, {"optimizer": "adam"}, {"average": True}], ids=str)

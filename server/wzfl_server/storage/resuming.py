@@ -110,9 +110,8 @@ def _stored(checkpoint: Checkpoint, given: RunSettings) -> dict[str, Any]:
 def _require_same_run(folder: Path, stored: dict[str, Any], settings: RunSettings) -> None:
     given = settings.identity()
     foreign = {name for name in stored.keys() - type(settings).model_fields.keys() if stored[name]}
-    own = given.keys() - RunSettings.model_fields.keys()
-    # An application's settings come first: its defaults would explain any other difference.
-    for name in [*sorted(foreign | own), *given]:
+    # An application's own settings come first: its defaults would explain any other difference.
+    for name in sorted([*given, *sorted(foreign)], key=RunSettings.model_fields.__contains__):
         if stored[name] != given.get(name):
             raise StorageError(
                 f"{folder} holds a run with {flag(name)} {stored[name]}, not {given.get(name)}: "
