@@ -124,7 +124,7 @@ def add_at(vector: Vector, at: Coordinates, values: Vector) -> None:
     if isinstance(at, slice):
         vector[at] += values
     else:
-        from wzfl.compression.subset.sampling import scatter_add  # only a sample loads kernels
+        from wzfl.compression.subset.indexing import scatter_add  # only a sample loads kernels
 
         scatter_add(vector, at, values)
 

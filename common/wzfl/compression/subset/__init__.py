@@ -4,7 +4,7 @@ docs/internals/compression.md explains it, and formats.md beside it specifies th
 
 A `Subset` maps an update to *slots*, each a coordinate divided by a public scale. It is a
 `WholeVector` if the budget covers the model, and otherwise a `Sample`, drawn by `sampling` from
-what `energies` has learned of past broadcasts.
+what `energies` has learned of past broadcasts, and read and written by `indexing`.
 A payload of slots starts with a `preamble`, which holds its exact zeros as `runs`, and exponents
 for the tensors that `balance` finds far from their scale. `smoothing` lessens sampling's noise,
 and `feedback` that of a coarse broadcast.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from wzfl.arrays import Tensors, Vector
 from wzfl.compression.compiled import preload
-from wzfl.compression.subset import energies, equalizer, sampling
+from wzfl.compression.subset import energies, equalizer, indexing, sampling
 from wzfl.compression.subset.base import ZEROS, Flags, Integers, Subset
 from wzfl.compression.subset.energies import Energies
 from wzfl.compression.subset.matrices import view_as_matrices
@@ -59,7 +59,7 @@ class Sample(Subset):
             fair_share / np.diff(self.starts).clip(1),
         ).astype(np.float32)
         self._seed, self._equalized = seed, equalized
-        preload(sampling, energies)
+        preload(sampling, energies, indexing)
         if equalized:
             preload(equalizer)
         # Fresh arrays in each round would cost more in page faults than the draw does.
@@ -109,7 +109,7 @@ class Sample(Subset):
         if ZEROS not in self._state:
             return None
         flags = np.empty(self.used, np.uint8)
-        sampling.gather_bits(self._state[ZEROS], self.indices, flags)
+        indexing.gather_bits(self._state[ZEROS], self.indices, flags)
         return flags.view(bool)
 
     def scratch(self) -> Vector:
@@ -121,7 +121,7 @@ class Sample(Subset):
 
     def take(self, update: Vector) -> Vector:
         values = np.empty(self.size, np.float32)
-        sampling.gather(update, self.indices, self.scales, values)
+        indexing.gather(update, self.indices, self.scales, values)
         return values
 
     def unscale(self, values: Vector) -> Vector:

@@ -4,8 +4,8 @@ import numpy as np
 
 from wzfl.arrays import Vector
 from wzfl.compression.subset.base import Subset
+from wzfl.compression.subset.indexing import estimate
 from wzfl.compression.subset.probes import choose_probes
-from wzfl.compression.subset.sampling import estimate
 from wzfl.model.optimizers import Coordinates, Gradient
 from wzfl.randomness import EVERYONE, stream_key
 
